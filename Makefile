@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint
+
+setup: .venv/installed .venv/kernels
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# numba's cache misses an edit to a function that a kernel takes from another file.
+.venv/kernels: $(wildcard octstream/recon/jit.py octstream/recon/simd.py) | .venv/installed
+	rm -f octstream/recon/__pycache__/*.nb[ic]
+	touch $@
+
+demo: setup
+	$(BIN)/octstream demo
+
+test: setup
+	$(BIN)/python -m pytest -n 2
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,25 @@
+"""Segment, denoise and store retinal OCT scans at the scanner's own rate."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from octstream.errors import InputError as InputError
+    from octstream.pipeline.offline import Result as Result
+    from octstream.pipeline.offline import enhance as enhance
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that a program which only sends frames never pays for numba.
+_HOMES = {
+    "InputError": "octstream.errors",
+    "Result": "octstream.pipeline.offline",
+    "enhance": "octstream.pipeline.offline",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'octstream' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,29 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+from typing import Any
+
+import click
+
+from octstream import __version__
+from octstream.errors import InputError
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (InputError, OSError) as error:
+            raise BadInput(str(error)) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__, prog_name="octstream")
+def main() -> None:
+    """Segment, denoise and store retinal OCT scans as they are acquired.
+
+    Research software: not cleared for diagnosis.
+    """

@@ -1,0 +1,1 @@
+"""Receive, schedule, publish and serve."""

@@ -1,0 +1,1 @@
+"""Dictionary training, profiles and measures of quality."""

@@ -1,0 +1,1 @@
+"""Segmentation, SSR, MSBTD and registration: arrays in, arrays out."""

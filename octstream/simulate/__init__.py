@@ -1,0 +1,1 @@
+"""The retina phantom and the simulated scanner."""

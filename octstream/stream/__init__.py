@@ -1,0 +1,1 @@
+"""The wire format, its two ends, and bridges to scanners."""
