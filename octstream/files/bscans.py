@@ -1,0 +1,151 @@
+"""What every reader gives: B-scans that are read when asked for, and what the file says of them."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from octstream.errors import InputError
+from octstream.scan import Acquisition, Frames
+
+Volume = TypeVar("Volume")
+Read = Callable[[int], np.ndarray]
+
+
+class SeveralVolumes(InputError):
+    """A file holds `count` volumes, and none was chosen."""
+
+    count: int
+
+
+@dataclass(eq=False)
+class Scan(Sequence[np.ndarray]):
+    """The (depth, A-scan) B-scans of one volume. Any thread may index it, and nothing is kept in memory."""
+
+    path: Path
+    shape: tuple[int, int, int]  # slice, depth, A-scan
+    dtype: np.dtype
+    read: Read
+    acquisition: Acquisition = field(default_factory=Acquisition)
+    identity: dict[str, str] = field(default_factory=dict)  # of the patient, study and source, by DICOM keyword
+    members: Sequence[Path] = ()  # the files of a scan that is kept as one image a slice
+    stored: Frames | None = None  # of an octstream store, which alone can hold repeats and gaps
+    meta: dict[str, Any] = field(default_factory=dict)  # what a scanner sent with that store's frames
+    cautions: list[str] = field(default_factory=list)  # oddities that the user should hear of
+    close: Callable[[], object] = lambda: None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[n] for n in range(len(self))[index]]
+        index = range(len(self))[operator.index(index)]
+        name = self.members[index] if self.members else f"slice {index} of {self.path}"
+        with decoding(name):
+            bscan = self.read(index)
+        if (bscan.shape, bscan.dtype) != (self.shape[1:], self.dtype):
+            raise mixed(name, described(bscan.shape, bscan.dtype), described(self.shape[1:], self.dtype))
+        return np.ascontiguousarray(bscan)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        volume = np.empty(self.shape, dtype or self.dtype)
+        for index, bscan in enumerate(self):
+            volume[index] = bscan
+        return volume
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+@contextmanager
+def decoding(name: object) -> Iterator[None]:
+    """Turn whatever a decoder raises on a damaged file, which no library lists in full, into one clear error."""
+    try:
+        yield
+    except (InputError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{name} is damaged, cut short or of another format than its name says "
+            f"({' '.join(str(error).split()) or type(error).__name__}). Copy or export it again"
+        ) from error
+
+
+def cut_short(path: Path, evidence: str) -> InputError:
+    return InputError(f"{path} is cut short: {evidence}. Copy or export it again")
+
+
+def check_length(path: Path, needed: int) -> None:
+    if (size := path.stat().st_size) < needed:
+        raise cut_short(path, f"it has {size:,} bytes and its contents need {needed:,}")
+
+
+def described(shape: Sequence[int], dtype: object = "") -> str:
+    return f"{'×'.join(map(str, shape))} {dtype}".strip()
+
+
+def mixed(name: object, found: str, first: str) -> InputError:
+    return InputError(
+        f"{name} is {found}, and the first slice is {first}: the slices of a volume have one size and pixel type. "
+        "Take the odd ones out, or enhance them on their own"
+    )
+
+
+def choose(path: Path, volumes: Sequence[Volume], series: int | None, label: Callable[[Volume], str]) -> Volume:
+    """The volume numbered `series` from 1, which may be left out when there is only one."""
+    if not volumes:
+        raise InputError(f"{path} holds no B-scans")
+    if series is None and len(volumes) > 1:
+        listing = "; ".join(f"{n}: {label(volume)}" for n, volume in enumerate(volumes[:8], 1))
+        error = SeveralVolumes(
+            f"{path} holds {len(volumes)} volumes ({listing}{'; …' * (len(volumes) > 8)}). "
+            "Choose one with --series N, or run `octstream batch`, which takes them all"
+        )
+        error.count = len(volumes)
+        raise error
+    if series is not None and not 1 <= series <= len(volumes):
+        raise InputError(f"{path} has no volume {series}: --series goes from 1 to {len(volumes)}")
+    return volumes[(series or 1) - 1]
+
+
+def spaced(*steps_um: Any, **said: Any) -> Acquisition:
+    """From a file's (slice, depth, A-scan) spacing. Files write zero, or nothing, for a step that is not known."""
+    steps: Any = tuple(float(step) if step and math.isfinite(step) and step > 0 else None for step in steps_um)
+    return Acquisition(spacing_um=steps if any(steps) else None, **said)
+
+
+def packed(path: Path, offsets: Sequence[int], shape: Sequence[int], dtype: np.dtype) -> Read:
+    """Frames that lie uncompressed at known offsets. A memory map would stay resident as it was read through."""
+    pixels = math.prod(shape)
+    check_length(path, max(offsets[0], offsets[-1]) + pixels * dtype.itemsize if offsets else 0)
+    return lambda index: np.fromfile(path, dtype, pixels, offset=offsets[index]).reshape(shape)
+
+
+def back_to_back(start: int, count: int, shape: Sequence[int], dtype: np.dtype) -> range:
+    step = max(math.prod(shape) * dtype.itemsize, 1)
+    return range(start, start + count * step, step)
+
+
+def grey(image: np.ndarray, name: object) -> np.ndarray:
+    """Grey that was saved as colour, exactly; luma under a coloured icon. False colour is refused."""
+    if image.ndim == 2:
+        return image
+    if image.shape[2] < 3:
+        return image[..., 0]
+    red, green, blue = (np.ascontiguousarray(image[..., n]) for n in range(3))
+    if np.array_equal(red, green) and np.array_equal(red, blue):
+        return red
+    high, low = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    if np.mean(high - low > high.max() / 8) > 0.1:
+        raise InputError(f"{name} is in colour, from which intensities cannot be had back. Export it in grey")
+    luma = 0.299 * red + 0.587 * green + 0.114 * blue
+    return (luma if image.dtype.kind == "f" else np.rint(luma)).astype(image.dtype)

@@ -1,0 +1,105 @@
+"""A volume kept as one image for each slice."""
+
+import glob
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from natsort import natsorted, ns
+
+from octstream.errors import InputError
+from octstream.files.bscans import Scan, decoding, described, mixed
+from octstream.scan import MAX_SLICES
+
+TIFFS = (".tif", ".tiff")
+IMAGES = (*TIFFS, ".png", ".bmp", ".jpg", ".jpeg")
+
+
+def in_order(paths: Iterable[Path]) -> list[Path]:
+    """2 before 10, in any letter case."""
+    return natsorted(sorted(paths), alg=ns.PATH | ns.IGNORECASE)
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, in order, without hidden files such as the `._1.png` that macOS leaves."""
+    return in_order(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def matching(pattern: Path) -> list[Path]:
+    """The paths that match `*`, `?` and `[…]`, in natural order; `{a,b}` takes its choices in the order written."""
+    if braces := re.fullmatch(r"(.*?)\{([^{}]*,[^{}]*)\}(.*)", str(pattern)):
+        before, choices, after = braces.groups()
+        return [path for choice in choices.split(",") for path in matching(Path(before + choice.strip() + after))]
+    if not (found := in_order(map(Path, glob.glob(str(pattern))))):  # noqa: PTH207  # the pattern may be absolute
+        raise InputError(f"{pattern} does not exist")
+    return found
+
+
+def open_image(path: Path) -> Scan:
+    from octstream.files import pictures, tiff
+
+    if path.suffix.lower() not in IMAGES or not path.is_file():
+        raise InputError(f"{path} is not a PNG, BMP, JPEG or TIFF image, so it cannot be one slice among others")
+    with decoding(path):
+        return (tiff if path.suffix.lower() in TIFFS else pictures).read(path, None)
+
+
+def read(members: Sequence[Path]) -> Scan:
+    """These images, in this order. Every header is checked now, so that no work is spent on a volume that fails."""
+    if len(members) > MAX_SLICES:
+        raise InputError(f"a volume has at most {MAX_SLICES:,} slices, and {members[0].parent} has {len(members):,}")
+    first = None
+    for path in members:
+        with open_image(path) as image:
+            first = first or image
+        if len(image) > 1:
+            raise InputError(f"{path} is a stack of {len(image)} slices. Give it alone, or run `octstream batch`")
+        if (image.shape, image.dtype) != (first.shape, first.dtype):
+            raise mixed(path, described(image.shape[1:], image.dtype), described(first.shape[1:], first.dtype))
+    assert first is not None
+
+    def read_member(index: int) -> np.ndarray:
+        with open_image(members[index]) as image:
+            return image.read(0)
+
+    shape = (len(members), *first.shape[1:])
+    return Scan(members[0].parent, shape, first.dtype, read_member, first.acquisition, members=members)
+
+
+def read_folder(folder: Path) -> Scan:
+    members = [path for path in visible(folder) if path.suffix.lower() in IMAGES and path.is_file()]
+    if not members:
+        raise InputError(
+            f"{folder} holds no PNG, BMP, JPEG or TIFF images. Name one scan in it, or run `octstream batch` on it"
+        )
+    scan = read(members)
+    scan.cautions += check_names(members)
+    return scan
+
+
+def check_names(members: Sequence[Path]) -> list[str]:
+    """Refuse images whose names do not give one order, and return a caution if their numbers skip."""
+    folder, stems = members[0].parent, [path.stem.casefold() for path in members]
+    way_out = (
+        f'Name the slices with a pattern, such as "{folder / "*[0-9]"}{members[0].suffix}", '
+        f'or in their order, such as "{folder / "{a,b,c}"}{members[0].suffix}"'
+    )
+    for (one, stem), (other, next_stem) in pairwise(zip(members, stems, strict=True)):
+        if stem == next_stem:
+            raise InputError(f"{folder} holds one slice twice, as {one.name} and {other.name}. {way_out}")
+    forms = [re.sub(r"\d+", "#", stem) for stem in stems]
+    usual, count = Counter(forms).most_common(1)[0]
+    if 1 < count < len(members):
+        odd = [path.name for path, form in zip(members, forms, strict=True) if form != usual]
+        raise InputError(
+            f"{folder} holds numbered slices such as {members[forms.index(usual)].name}, and images that have no "
+            f"place among them ({', '.join(odd[:3])}{', …' * (len(odd) > 3)}). {way_out}"
+        )
+    if count < 3:
+        return []
+    steps = np.diff([float(re.findall(r"\d+", stem)[-1]) for stem in stems])
+    gaps = np.flatnonzero((steps > 1) & (np.median(steps) == 1))
+    return [f"the numbers skip from {members[n].name} to {members[n + 1].name}: is a slice lost?" for n in gaps[:3]]
