@@ -1,0 +1,180 @@
+"""Read a stored volume, during its scan or after it."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from octstream.errors import InputError
+from octstream.scan import Acquisition, Slice
+from octstream.store import layout
+from octstream.store.chunks import Chunks, read_node
+
+if TYPE_CHECKING:
+    import zarr
+
+
+def read_attributes(path: Path) -> dict[str, Any]:
+    """The `octstream` attribute of a store."""
+    attributes = read_node(path).get("attributes", {}).get("octstream")
+    if not isinstance(attributes, dict):
+        raise InputError(f"{path} is a Zarr store, but octstream did not write it")
+    if attributes.get("format") != layout.FORMAT:
+        raise InputError(f"{path} has store format {attributes.get('format')}: upgrade octstream to read it")
+    return attributes
+
+
+class Indices(Collection[int]):
+    """A set that only grows, and that one thread may iterate while another adds to it."""
+
+    def __init__(self) -> None:
+        self._order: list[int] = []
+        self._members: set[int] = set()
+
+    def add(self, index: int) -> None:
+        if index not in self._members:
+            self._members.add(index)
+            self._order.append(index)
+
+    def __contains__(self, index: object) -> bool:
+        return index in self._members
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._order[:])
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+
+class StoredVolume:
+    """A store as it was when opened. Its arrays are lazy, and it serves as the `Frames` of a job."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        if not self.path.exists():
+            raise InputError(f"{self.path} does not exist")
+        self.attributes = read_attributes(self.path)
+        self.volume: str = self.attributes["volume"]
+        self.acquisition = Acquisition(**self.attributes["acquisition"])
+        self._chunks = {node: Chunks(self.path / node) for node in layout.PER_SLICE}
+        self.frame_shape, self.dtype = self._chunks["raw/0"].shape[1:], self._chunks["raw/0"].dtype
+
+        self._state = self._chunks["state"].read_or_fill((0,))
+        self._held, self._repeated = Indices(), Indices()
+        self._repeats: dict[int, tuple[int, ...]] = {}  # for each index with frames under repeats/, their numbers
+        for index in np.flatnonzero(self._state).tolist():
+            self._held.add(index)
+        self._open_repeats()
+
+    def _open_repeats(self) -> None:
+        if not (self.path / "repeats/received/zarr.json").exists():
+            return
+        self._chunks |= {node: Chunks(self.path / node) for node in layout.PER_REPEAT}
+        received = self._chunks["repeats/received"]
+        for key in received.written():
+            for index, row in enumerate(received.read(key), key[0] * layout.REPEATS_BLOCK):
+                if row.any():
+                    self._hold(index, tuple(np.flatnonzero(row).tolist()))
+
+    def _hold(self, index: int, repeats: tuple[int, ...]) -> None:
+        if repeats:
+            self._repeats[index] = repeats
+        self._held.add(index)
+        if len(repeats) > 1:
+            self._repeated.add(index)
+
+    def __len__(self) -> int:
+        return self._chunks["state"].shape[0]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.volume!r}: {len(self)} slices, {self.attributes['state']}>"
+
+    def array(self, node: str) -> "zarr.Array":
+        """Any array of the store, by its path there."""
+        import zarr
+
+        return zarr.open_array(self.path / node, mode="r")
+
+    @property
+    def enhanced(self) -> "zarr.Array":
+        return self.array("0")
+
+    @property
+    def raw(self) -> "zarr.Array":
+        return self.array("raw/0")
+
+    @property
+    def boundaries(self) -> "zarr.Array":
+        return self.array("boundaries")
+
+    @property
+    def labels(self) -> "zarr.Array":
+        return self.array("labels/layers/0")
+
+    @property
+    def time_ns(self) -> "zarr.Array":
+        return self.array("time_ns")
+
+    @property
+    def state(self) -> np.ndarray:
+        """For each slice: 0 not received, 1 raw only, 2 enhanced."""
+        return self._state[: len(self)].copy()
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self.attributes["meta"]
+
+    @property
+    def spacing_um(self) -> tuple[float | None, float | None, float | None]:
+        """Slice, depth and A-scan spacing of the enhanced volume."""
+        return self.acquisition.output_spacing_um
+
+    def plane(self, node: str, index: int) -> np.ndarray:
+        """One slice of `0`, `raw/0`, `labels/layers/0` or `boundaries`, several times faster than through zarr."""
+        return self._chunks[node].read((index,))[0]
+
+    def slice(self, index: int) -> Slice:
+        """A slice that has been enhanced."""
+        enhanced, boundaries, labels = (self.plane(node, index) for node in ("0", "boundaries", "labels/layers/0"))
+        return Slice(enhanced, boundaries, labels, self.notes(index))
+
+    def notes(self, index: int) -> dict[str, Any]:
+        """What the reconstruction said of a slice: the repeats left out, the source of MSBTD's dictionary."""
+        block, row = divmod(index, layout.NOTES_BLOCK)
+        return json.loads(self._chunks["notes"].read_or_fill((block,))[row] or "{}")
+
+    def record(self) -> layout.Record:
+        """What `Recipe.restore` needs."""
+        arrays = {}
+        for name in read_node(self.path / "recipe")["attributes"]["arrays"]:
+            chunks = Chunks(self.path / "recipe" / name.replace("/", "."))
+            arrays[name] = chunks.read(()) if all(chunks.shape) else np.empty(chunks.shape, chunks.dtype)
+        return {key: value for key, value in self.attributes.items() if key not in layout.OWN_ATTRIBUTES}, arrays
+
+    def held(self) -> Collection[int]:
+        return self._held
+
+    def repeated(self) -> Collection[int]:
+        return self._repeated
+
+    def count(self, index: int) -> int:
+        return len(self.repeat_numbers(index))
+
+    def repeat_numbers(self, index: int) -> tuple[int, ...]:
+        return self._repeats.get(index, (0,)) if index in self._held else ()
+
+    def frame(self, index: int, repeat: int) -> np.ndarray:
+        if index in self._repeats:
+            return self._chunks["repeats/frames"].read((index, repeat))[0, 0]
+        return self.plane("raw/0", index)
+
+    def read(self, index: int) -> Mapping[int, np.ndarray]:
+        return {repeat: self.frame(index, repeat) for repeat in self.repeat_numbers(index)}
+
+
+def open(path: str | os.PathLike[str]) -> StoredVolume:
+    """Open a `.ome.zarr` store that octstream wrote. No pixels are read until they are asked for."""
+    return StoredVolume(path)
