@@ -5,6 +5,10 @@ from typing import Any
 import click
 
 from octstream import __version__
+from octstream.cli.batch import batch
+from octstream.cli.enhance import enhance
+from octstream.cli.export import export
+from octstream.cli.replay import replay
 from octstream.errors import InputError
 
 
@@ -27,3 +31,9 @@ def main() -> None:
 
     Research software: not cleared for diagnosis.
     """
+
+
+main.add_command(enhance)
+main.add_command(replay)
+main.add_command(export)
+main.add_command(batch)

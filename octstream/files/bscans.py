@@ -2,9 +2,10 @@
 
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -38,6 +39,15 @@ class Scan(Sequence[np.ndarray]):
     meta: dict[str, Any] = field(default_factory=dict)  # what a scanner sent with that store's frames
     cautions: list[str] = field(default_factory=list)  # oddities that the user should hear of
     close: Callable[[], object] = lambda: None
+
+    @property
+    def name(self) -> str:
+        return bare_name(self.path) or "scan"
+
+    @property
+    def store_meta(self) -> dict[str, Any]:
+        """What a store that is made from this scan keeps of it."""
+        return self.meta | ({"source": self.identity} if self.identity else {})
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -87,6 +97,29 @@ def cut_short(path: Path, evidence: str) -> InputError:
 def check_length(path: Path, needed: int) -> None:
     if (size := path.stat().st_size) < needed:
         raise cut_short(path, f"it has {size:,} bytes and its contents need {needed:,}")
+
+
+def is_store(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def bare_name(path: Path) -> str:
+    """`eye` for `eye.ome.tif`. A suffix has a letter, so a DICOM file that is named by its UID keeps every part."""
+    if path.is_dir() and not is_store(path):
+        return path.resolve().name
+    return re.sub(r"(?<=.)(\.ome)?\.[a-z]\w*$", "", path.name, flags=re.IGNORECASE)
+
+
+def listed(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:10])) + (f" and {len(items) - 10:,} more" if len(items) > 10 else "")
+
+
+def overlaid(acquisition: Acquisition, **said: Any) -> Acquisition:
+    """What a file says, with all that the user said laid over it, down to single steps of the spacing."""
+    if steps := said.get("spacing_um"):
+        known = acquisition.spacing_um or (None, None, None)
+        said["spacing_um"] = tuple(old if new is None else new for new, old in zip(steps, known, strict=True))
+    return replace(acquisition, **{name: value for name, value in said.items() if value is not None})
 
 
 def described(shape: Sequence[int], dtype: object = "") -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from natsort import natsorted, ns
 
 from octstream.errors import InputError
-from octstream.files.bscans import Scan, decoding, described, mixed
+from octstream.files.bscans import Scan, decoding, described, listed, mixed
 from octstream.scan import MAX_SLICES
 
 TIFFS = (".tif", ".tiff")
@@ -26,6 +26,10 @@ def in_order(paths: Iterable[Path]) -> list[Path]:
 def visible(folder: Path) -> list[Path]:
     """What a folder holds, in order, without hidden files such as the `._1.png` that macOS leaves."""
     return in_order(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def images(folder: Path) -> list[Path]:
+    return [path for path in visible(folder) if path.suffix.lower() in IMAGES and not path.is_dir()]
 
 
 def matching(pattern: Path) -> list[Path]:
@@ -70,8 +74,7 @@ def read(members: Sequence[Path]) -> Scan:
 
 
 def read_folder(folder: Path) -> Scan:
-    members = [path for path in visible(folder) if path.suffix.lower() in IMAGES and path.is_file()]
-    if not members:
+    if not (members := images(folder)):
         raise InputError(
             f"{folder} holds no PNG, BMP, JPEG or TIFF images. Name one scan in it, or run `octstream batch` on it"
         )
@@ -96,7 +99,7 @@ def check_names(members: Sequence[Path]) -> list[str]:
         odd = [path.name for path, form in zip(members, forms, strict=True) if form != usual]
         raise InputError(
             f"{folder} holds numbered slices such as {members[forms.index(usual)].name}, and images that have no "
-            f"place among them ({', '.join(odd[:3])}{', …' * (len(odd) > 3)}). {way_out}"
+            f"place among them ({listed(odd)}). {way_out}"
         )
     if count < 3:
         return []

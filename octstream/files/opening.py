@@ -8,7 +8,7 @@ from pathlib import Path
 
 from octstream.errors import InputError
 from octstream.files import arrays, folders
-from octstream.files.bscans import Scan, choose, decoding
+from octstream.files.bscans import Scan, choose, decoding, is_store
 from octstream.scan import MAX_SLICES, check_choice, check_frame
 
 # Each reader takes a path and a series. Its module is imported when needed, since some take long or are extras.
@@ -27,7 +27,7 @@ Source = str | os.PathLike[str] | Sequence[Path]
 def format_of(path: Path) -> str | None:
     """The member of SUFFIXES that a file or Zarr folder is read as, if any."""
     if path.is_dir():
-        return ".zarr" if any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup")) else None
+        return ".zarr" if is_store(path) else None
     if path.suffix.lower() in SUFFIXES:
         return path.suffix.lower()
     with path.open("rb") as file:  # DICOM files are often named by a bare number or UID

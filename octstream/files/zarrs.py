@@ -1,19 +1,25 @@
-"""Zarr arrays and OME-Zarr images, in format 2 or 3."""
+"""Zarr arrays and OME-Zarr images, in format 2 or 3, and the raw frames of octstream's own stores."""
 
 import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
 
+from octstream.errors import InputError
 from octstream.files.arrays import in_blocks, split_axes
-from octstream.files.bscans import Scan, choose, described, grey, spaced
+from octstream.files.bscans import Scan, choose, described, grey, listed, spaced
 from octstream.files.units import MICRONS
 from octstream.scan import Acquisition
+from octstream.store.chunks import read_node
+from octstream.store.reader import StoredVolume
 
 
 def read(path: Path, series: int | None) -> Scan:
+    if (path / "zarr.json").is_file() and "octstream" in read_node(path).get("attributes", {}):
+        return choose(path, [_own(StoredVolume(path))], series, str)
+    import zarr  # slow to import, and a store of our own reads faster without it
+
     node: Any = zarr.open(path, mode="r")
     if isinstance(node, zarr.Array):
         return _scan(path, node, series)
@@ -23,6 +29,30 @@ def read(path: Path, series: int | None) -> Scan:
         return scan
     arrays = [array for _, array in sorted(node.arrays()) if array.ndim >= 2]
     return _scan(path, choose(path, arrays, series, lambda array: f"{array.path} {described(array.shape)}"), None)
+
+
+def source_identity(volume: StoredVolume) -> dict[str, str]:
+    """A scanner may send anything as `meta`, so only a map under "source" counts."""
+    source = volume.meta.get("source")
+    return {keyword: str(value) for keyword, value in source.items()} if isinstance(source, dict) else {}
+
+
+def _own(volume: StoredVolume) -> Scan:
+    def first_frame(index: int) -> np.ndarray:
+        if not volume.count(index):
+            raise InputError(f"slice {index} of {volume.path} was never received")
+        return volume.plane("raw/0", index)
+
+    if not volume.held():
+        raise InputError(f"{volume.path} holds no frames")
+    # While a scan of unknown length goes on, its arrays are longer than it is.
+    count = max(volume.attributes["count"] or 0, max(volume.held()) + 1)
+    depth, width = volume.frame_shape
+    scan = Scan(volume.path, (count, depth, width), volume.dtype, first_frame, volume.acquisition)
+    scan.identity, scan.meta, scan.stored = source_identity(volume), volume.meta, volume
+    if missing := [index for index in range(count) if not volume.count(index)]:
+        scan.cautions.append(f"slices that were never received stay missing: {listed(missing)}")
+    return scan
 
 
 def _scan(path: Path, array: Any, series: int | None) -> Scan:

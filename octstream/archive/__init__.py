@@ -1,0 +1,1 @@
+"""Enhance files: one scan, or a whole tree of them."""

@@ -1,0 +1,102 @@
+"""Find the scans in a tree, and name an output for each."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from octstream.errors import InputError
+from octstream.files import SeveralVolumes, folders, open_scan
+from octstream.files.bscans import bare_name, is_store
+from octstream.files.opening import format_of
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path  # a file, a store, or the folder of `members`
+    name: Path  # of its output, relative and without a suffix
+    members: tuple[Path, ...] = ()
+    series: int | None = None
+    problem: str = ""  # why it cannot be read, where that showed while looking
+
+
+def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[list[Found], list[Path]]:
+    """The scans under `root` outside the folder `skip`, and the files of no known format.
+
+    The single images of a folder make one volume, unless they are to be taken `separately`.
+    """
+    others: list[Path] = []
+    seen = {skip.resolve()}
+
+    def walk(folder: Path, name: Path) -> Iterator[Found]:
+        if folder.resolve() in seen:  # the outputs, or a link that leads back
+            return
+        seen.add(folder.resolve())
+        try:
+            paths = folders.visible(folder)
+        except OSError as error:
+            yield Found(folder, name, problem=str(error))
+            return
+        images = []
+        for path in paths:
+            try:
+                kind = format_of(path) if path.is_dir() or path.is_file() or not path.exists() else None
+            except OSError as error:
+                yield Found(path, name / path.name, problem=str(error))
+                continue
+            if kind is None and path.is_dir():
+                yield from walk(path, name / path.name)
+            elif kind is None:
+                others.append(path)
+            elif kind in folders.IMAGES and not separately and (kind not in folders.TIFFS or _lone(path, paths)):
+                images.append(path)
+            else:
+                yield from _volumes(Found(path, name / bare_name(path)))
+        if len(images) > 1:
+            yield Found(folder, name if name.name else Path(folder.resolve().name or "scan"), tuple(images))
+        elif images:
+            yield Found(images[0], name / bare_name(images[0]))
+
+    if not root.is_dir() or is_store(root):
+        raise InputError(f"{root} is not a folder of scans. For one scan, run `octstream enhance`")
+    return _distinct(list(walk(root, Path()))), others
+
+
+def _lone(path: Path, beside: list[Path]) -> bool:
+    """Whether a TIFF is one slice. A damaged one is taken for what the first sound TIFF beside it is."""
+    for tiff in (path, *(other for other in beside if other.suffix.lower() in folders.TIFFS)):
+        try:
+            with open_scan(tiff) as scan:
+                return len(scan) == 1
+        except SeveralVolumes:
+            return False
+        except (InputError, OSError):
+            continue
+    return False
+
+
+def _volumes(found: Found) -> list[Found]:
+    try:
+        open_scan(found.path).close()
+    except SeveralVolumes as several:
+        numbers = range(1, several.count + 1)
+        return [replace(found, name=found.name.with_name(f"{found.name.name}_series{n}"), series=n) for n in numbers]
+    except (InputError, OSError):
+        pass  # it fails again in its turn, or opens with the user's settings
+    return [found]
+
+
+def _distinct(scans: list[Found]) -> list[Found]:
+    """`eye.tif` and `eye.npy` would share an output, so each keeps its suffix. Some disks ignore letter case."""
+    claims = Counter(str(found.name).casefold() for found in scans)
+    taken = {name for name, count in claims.items() if count == 1}
+    named = []
+    for found in scans:
+        name = str(found.name)
+        if claims[name.casefold()] > 1:
+            name += "" if found.members else found.path.name.removeprefix(bare_name(found.path))
+            while name.casefold() in taken:
+                name += "_"
+            taken.add(name.casefold())
+        named.append(replace(found, name=Path(name)))
+    return named

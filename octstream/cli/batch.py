@@ -1,0 +1,91 @@
+"""`octstream batch`."""
+
+import time
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from octstream.cli import options
+from octstream.errors import InputError
+
+
+@click.command()
+@click.argument("source", metavar="INPUT", type=click.Path(exists=True, path_type=Path))
+@click.argument("output", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--format", "suffix", type=click.Choice(["ome.zarr", "tif", "npy", "dcm"]), default="ome.zarr")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see both folders.")
+@click.option("--dry-run", is_flag=True, help="List each scan and its output, and stop.")
+@options.recipe
+@options.reading
+@options.threads
+@click.option("--overwrite", is_flag=True, help="Replace outputs whose input or settings have changed.")
+def batch(
+    source: Path,
+    output: Path,
+    suffix: str,
+    scheduler: str | None,
+    dry_run: bool,
+    profile: str,
+    method: str,
+    reference: Path | None,
+    strength: float | None,
+    threads: int | None,
+    overwrite: bool,
+    **settings: Any,
+) -> None:
+    """Enhance every scan under the folder INPUT, into the same tree under OUTPUT.
+
+    Run it again to resume. A bad file does not stop it, but makes it exit 1 at the end. The single images of a
+    folder are the slices of one volume, or with `--pattern unrelated` a scan each.
+    """
+    from octstream.archive.batch import Batch, run_here, run_on_cluster
+    from octstream.archive.finding import find_scans
+    from octstream.archive.reading import Reading
+    from octstream.scan import Acquisition
+
+    options.stop_cleanly()
+    start, reading = time.perf_counter(), Reading(**settings)
+    if source.resolve().is_relative_to(output.resolve()):
+        raise InputError(f"{output} is or holds the input folder, so outputs could replace inputs. Choose another")
+    recipe = options.load_recipe(profile, method, strength, reference, reading.axes)
+    recipe.check(reading.over(Acquisition()))
+    root = source.absolute()  # a worker of a cluster runs in another folder
+    scans, others = find_scans(root, output, separately=reading.pattern == "unrelated")
+    if not scans:
+        raise InputError(f"{source} holds no scan of a known format")
+    work = Batch(output.absolute(), f".{suffix}", recipe.record(), reading, overwrite)
+
+    def named(found: Any) -> str:
+        return f"{source / found.path.relative_to(root)}{f' (series {found.series})' if found.series else ''}"
+
+    if dry_run:
+        for found in scans:
+            click.echo(f"{named(found)} -> {output / work.output(found).relative_to(work.folder)}")
+        return
+    if not scheduler:
+        recipe.warm_up(options.say_compiling)
+    outcomes = []
+    running: Any = run_on_cluster(work, scans, scheduler) if scheduler else run_here(work, scans, threads)
+    with closing(running):
+        for outcome in options.progress(running, len(scans), "scan"):
+            outcomes.append(outcome)
+            if outcome.state == "failed":
+                options.say(f"Failed: {named(outcome.found)}")
+            else:
+                options.caution(outcome.messages, named(outcome.found))
+
+    tally, slices = Counter(outcome.state for outcome in outcomes), sum(outcome.slices for outcome in outcomes)
+    click.echo(
+        f"{options.counted(len(scans), 'scan')} in {time.perf_counter() - start:.1f} s: {tally['enhanced']:,} enhanced "
+        f"({options.counted(slices, 'slice')}), {tally['done before']:,} done before, {tally['failed']:,} failed"
+    )
+    if others:
+        click.echo(f"Passed over {options.counted(len(others), 'file')} of no known format, such as {others[0].name}")
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.found.name):
+        if outcome.state == "failed":
+            click.echo(f"  {named(outcome.found)}: {outcome.messages[0]}")
+    if tally["failed"]:
+        raise SystemExit(1)

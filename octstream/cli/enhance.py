@@ -1,0 +1,53 @@
+"""`octstream enhance`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from octstream.cli import options
+
+
+@click.command()
+@click.argument("source", metavar="INPUT", type=options.PATH)
+@click.argument("output", type=options.PATH)
+@options.recipe
+@options.reading
+@options.series
+@options.threads
+@options.overwrite
+def enhance(
+    source: Path,
+    output: Path,
+    profile: str,
+    method: str,
+    reference: Path | None,
+    strength: float | None,
+    threads: int | None,
+    overwrite: bool,
+    **reading: Any,
+) -> None:
+    """Segment and denoise a scan, from file to file.
+
+    INPUT is a TIFF stack, an image, a folder or pattern of images, .npy, Zarr, .raw, DICOM or a vendor's file.
+    OUTPUT ends in .ome.zarr, which also holds the raw frames and the layers, or in .tif, .npy or .dcm.
+    """
+    from octstream.archive.enhancing import enhance_file
+    from octstream.archive.reading import Reading
+
+    options.stop_cleanly()
+    start = time.perf_counter()
+    count, cautions = enhance_file(
+        source,
+        output,
+        options.load_recipe(profile, method, strength, reference, reading["axes"]),
+        Reading(**reading),
+        overwrite=overwrite,
+        protected=[reference] if reference and reference.exists() else [],
+        threads=threads,
+        compiling=options.say_compiling,
+        progress=options.progress,
+    )
+    options.caution(cautions, source)
+    click.echo(f"Wrote {output}: {options.counted(count, 'slice')} in {time.perf_counter() - start:.1f} s")

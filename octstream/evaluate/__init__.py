@@ -1,0 +1,1 @@
+"""Score profiles, methods and other tools' outputs against one another."""

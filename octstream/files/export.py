@@ -1,0 +1,111 @@
+"""Turn a store into files for other programs."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from octstream.errors import InputError
+from octstream.files import maps
+from octstream.files.bscans import is_store, listed, overlaid
+from octstream.files.outputs import whole
+from octstream.files.writing import VOLUME_SUFFIXES, Layout, suffix_among, write_volume
+from octstream.files.zarrs import source_identity
+from octstream.scan import BOUNDARIES, check_choice
+from octstream.store.layout import ABSENT, ENHANCED
+from octstream.store.reader import StoredVolume
+
+ARRAYS, PICTURES = (".tif", ".tiff", ".npy"), (".png",)
+# What can be exported, and as which files. The first that allows a name is the default for it.
+CONTENTS = {
+    "enhanced": VOLUME_SUFFIXES,
+    "raw": VOLUME_SUFFIXES,
+    "labels": ARRAYS,
+    "boundaries": (".csv",),
+    "enface": (*PICTURES, *ARRAYS),
+    "thickness": (".csv", *PICTURES, *ARRAYS),
+}
+NODES = {"raw": "raw/0", "labels": "labels/layers/0", "boundaries": "boundaries", "thickness": "boundaries"}
+
+Progress = Callable[[range], Iterable[int]]
+
+
+def derivation(recipe: Mapping[str, Any]) -> str:
+    profile = Path(str(recipe["profile"])).name
+    return f"Enhanced by octstream {recipe['version']} ({recipe['method']}, profile {profile})"
+
+
+def export(
+    store: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    what: str | None = None,
+    *,
+    layer: str = "retina",
+    spacing_um: Sequence[float | None] | None = None,
+    overwrite: bool = False,
+    progress: Progress = iter,
+) -> list[str]:
+    """Write one of CONTENTS, in the format that the name of `output` asks for, and return any cautions."""
+    store, output = Path(store), Path(output)
+    if what is None:
+        suffix = suffix_among(output, (*VOLUME_SUFFIXES, ".csv", *PICTURES))
+        what = next(content for content, suffixes in CONTENTS.items() if suffix in suffixes)
+    check_choice("what", what, tuple(CONTENTS))
+    check_choice("layer", layer, tuple(maps.SPANS))
+    suffix = suffix_among(output, CONTENTS[what])
+    if store.exists() and not is_store(store):
+        raise InputError(f"{store} is not an octstream store. Make one with `octstream enhance {store} NAME.ome.zarr`")
+    volume = StoredVolume(store)
+    if volume.attributes["state"] == "open" and what != "raw":
+        raise InputError(f"{store} is not finished. Wait for the daemon, or run `octstream enhance` on its raw frames")
+
+    node, acquisition = NODES.get(what, "0"), overlaid(volume.acquisition, spacing_um=spacing_um)
+    array = volume.array(node)
+    held = volume.state != ABSENT if what == "raw" else volume.state == ENHANCED
+    blank = np.full(array.shape[1:], np.nan if node == "boundaries" else 0, array.dtype)
+    planes = (volume.plane(node, index) if held[index] else blank for index in progress(range(len(volume))))
+    cautions = [] if held.all() else [f"missing slices are left blank: {listed(np.flatnonzero(~held).tolist())}"]
+    spacing = replace(acquisition, upsample=1).output_spacing_um if what == "raw" else acquisition.output_spacing_um
+    made = "Frames as received by octstream" if what == "raw" else derivation(volume.attributes)
+    shape = (len(volume), *blank.shape)
+    layout = Layout(shape, blank.dtype, spacing, source_identity(volume), "; ".join([made, *cautions]))
+
+    with whole(output, [store], overwrite=overwrite) as path:
+        if what == "boundaries":
+            _write_table(path, [f"{name}_px" for name in BOUNDARIES], planes)
+        elif suffix == ".csv":
+            rows = (np.stack([maps.thickness(plane, name, spacing[1]) for name in maps.SPANS]) for plane in planes)
+            _write_table(path, [f"{name}_{'um' if spacing[1] else 'px'}" for name in maps.SPANS], rows)
+        elif what == "thickness":
+            _write_map(path, np.stack([maps.thickness(plane, layer, spacing[1]) for plane in planes]), layout, layer)
+        elif what == "enface":
+            means = np.stack([plane.mean(axis=0, dtype=np.float32) for plane in planes])
+            _write_map(path, np.where(held[:, None], means, np.nan), layout, None)
+        else:
+            write_volume(path, planes, layout)
+    return cautions
+
+
+def _write_table(path: Path, columns: Sequence[str], planes: Iterator[np.ndarray]) -> None:
+    """A row for each A-scan, with an empty cell for what was not found."""
+    with path.open("w", encoding="ascii", newline="") as file:
+        file.write(",".join(["slice", "ascan", *columns]) + "\n")
+        for index, plane in enumerate(planes):
+            line, cells = f"{index},%d{',%.2f' * len(columns)}\n", np.vstack([np.arange(plane.shape[1]), plane]).T
+            file.write((line * len(cells) % tuple(cells.ravel().tolist())).replace("nan", ""))
+
+
+def _write_map(path: Path, values: np.ndarray, volume: Layout, layer: str | None) -> None:
+    between, depth, ascan = spacing = volume.spacing_um
+    if path.suffix.lower() in PICTURES:
+        picture = maps.thickness_picture(values, spacing, layer) if layer else maps.en_face_picture(values, spacing)
+        picture.save(path)
+    elif path.suffix.lower() == ".npy":
+        with path.open("wb") as file:
+            np.save(file, values)
+    else:
+        meaning = f"Thickness of {layer} in {'micrometres' if depth else 'pixels'}" if layer else "Mean of each A-scan"
+        write_volume(path, [values], Layout((1, *values.shape), values.dtype, (None, between, ascan), {}, meaning))

@@ -1,0 +1,66 @@
+"""An output appears whole or not at all, and never takes the place of an input."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from octstream.errors import InputError
+from octstream.files.bscans import is_store
+from octstream.store.disk import sync_files, sync_folder
+
+
+def check_output(path: Path, inputs: Iterable[Path] = (), *, overwrite: bool = False) -> None:
+    place = path.resolve()
+    for source in inputs:
+        real = source.resolve()
+        if real.is_relative_to(place) or (path.exists() and path.samefile(source)):
+            raise InputError(f"{path} is an input or holds one, and an output never replaces that. Choose another name")
+        if place.is_relative_to(real) and is_store(real):
+            raise InputError(f"{path} lies inside the input {source}. Choose another folder")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or give --overwrite")
+    if path.is_dir() and not (is_store(path) and path.suffix.lower() == ".zarr"):
+        raise InputError(f"{path} is a folder, and only a Zarr store is ever replaced. Choose another name")
+
+
+@contextmanager
+def whole(path: Path, inputs: Iterable[Path] = (), *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a place at which to write a file or a store, which takes the name `path` if the block succeeds.
+
+    The work lies in a hidden folder beside `path`. One that a killed run left is cleared by the next.
+    """
+    check_output(path, inputs, overwrite=overwrite)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    work, lock = path.with_name(f".{path.name}.partial"), path.with_name(f".{path.name}.lock")
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"another run is writing {path}. Wait for it, or choose another name") from error
+    try:
+        with held:
+            shutil.rmtree(work, ignore_errors=True)
+            work.mkdir()
+            try:
+                yield work / path.name
+                check_output(path, overwrite=overwrite)
+                _commit(work / path.name, path)
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+    finally:
+        with suppress(OSError):
+            lock.unlink()
+
+
+def _commit(written: Path, path: Path) -> None:
+    if written.is_file():
+        written.chmod(written.stat().st_mode & ~stat.S_IRWXO)  # patient data, as in a store
+        sync_files([str(written)])
+    elif os.path.lexists(path):  # a folder cannot be renamed over another
+        path.replace(written.with_name(f"old {path.name}"))
+    written.replace(path)
+    sync_folder(path.parent)

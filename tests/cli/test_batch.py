@@ -1,0 +1,101 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from distributed import LocalCluster
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import octstream
+
+
+@pytest.fixture
+def archive(run, eye):
+    """Seven scans, of which one is cut short."""
+    for folder in ("in/a/slices", "in/b"):
+        Path(folder).mkdir(parents=True)
+    for index, frame in enumerate(eye):
+        Image.fromarray(frame).save(f"in/a/slices/{index + 8}.tif")
+    tifffile.imwrite("in/a/eye.tif", eye[:5])
+    np.save("in/a/eye.npy", eye[:2])
+    np.save("in/b/both.npy", eye.reshape(2, 3, 96, 128))
+    Image.fromarray(eye[0]).save("in/b/line.png")
+    Path("in/a/cut.tif").write_bytes(Path("in/a/eye.tif").read_bytes()[:20000])
+    Path("in/a/slices/Thumbs.db").write_text("stray")
+    return {
+        "a/slices": eye, "a/eye.tif": eye[:5], "a/eye.npy": eye[:2],
+        "b/both_series1": eye[:3], "b/both_series2": eye[3:], "b/line": eye[0],
+    }  # fmt: skip
+
+
+def check(archive, folder):
+    assert len([*Path(folder).glob("[ab]/*")]) == len(archive)
+    for name, volume in archive.items():
+        assert_array_equal(octstream.open(f"{folder}/{name}.ome.zarr").enhanced[:], octstream.enhance(volume).enhanced)
+
+
+def test_it_goes_on_past_a_bad_file_and_resumes(run, archive, eye):
+    said = run("batch", "in", "in/out", code=1)
+    assert "6 enhanced (20 slices), 0 done before, 1 failed" in said
+    assert "cut.tif is cut short" in said
+    check(archive, "in/out")
+
+    tifffile.imwrite("in/a/cut.tif", eye[1:])
+    assert "1 enhanced (5 slices), 6 done before, 0 failed" in run("batch", "in", "in/out")
+    check(archive | {"a/cut": eye[1:]}, "in/out")
+
+
+def test_an_output_of_other_settings_or_an_older_input_is_neither_trusted_nor_replaced(run, eye):
+    Path("in").mkdir()
+    for name in "ab":
+        np.save(f"in/{name}.npy", eye[:2])
+    command = ("batch", "in", "out", "--format", "npy")
+    run(*command)
+    assert "0 done before, 2 failed" in run(*command, "--strength", 2, code=1)
+    np.save("in/b.npy", eye[:3])
+    assert "--overwrite" in run(*command, code=1)
+    assert len(np.load("out/b.npy")) == 2
+    assert "1 enhanced (3 slices), 1 done before" in run(*command, "--overwrite")
+    assert "2 done before" in run(*command)
+    assert "input folder" in run("batch", "in", "in", "--format", "npy", "--overwrite", code=2)
+
+
+def test_images_are_a_volume_only_if_their_names_say_so(run, eye):
+    Path("in").mkdir()
+    for name, frame in zip(("1", "2", "average"), eye, strict=False):
+        Image.fromarray(frame).save(f"in/{name}.png")
+    assert "no place among them" in run("batch", "in", "out", code=1)
+    assert f"{Path('in/2.png')} -> {Path('out/2.ome.zarr')}" in run(
+        "batch", "in", "out", "--pattern=unrelated", "--dry-run"
+    )
+    assert "3 enhanced" in run("batch", "in", "out", "--pattern", "unrelated")
+
+
+def test_a_killed_run_leaves_no_half_output_and_the_next_finishes(run, eye):
+    Path("in").mkdir()
+    volume = np.resize(eye, (300, *eye.shape[1:]))
+    np.save("in/long.npy", volume)
+    with subprocess.Popen([sys.executable, "-m", "octstream", "batch", "in", "out", "--threads", "1"]) as process:
+        while process.poll() is None and not Path("out/.long.ome.zarr.partial/long.ome.zarr/raw/0").exists():
+            time.sleep(0.002)
+        process.kill()
+    if not Path("out/long.ome.zarr").exists():  # on a crowded machine the kill may come after the end
+        assert "1 enhanced (300 slices)" in run("batch", "in", "out")
+        assert sorted(os.listdir("out")) == [".octstream", "long.ome.zarr"]  # noqa: PTH208
+    assert_array_equal(octstream.open("out/long.ome.zarr").enhanced[-1], octstream.enhance(volume[-3:]).enhanced[-1])
+
+
+def test_a_dask_cluster_gives_the_same(run, archive):
+    octstream.enhance(archive["b/line"])  # so that the workers find the kernels compiled
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "scheduler_port": 0}
+    with LocalCluster(dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}, **options) as cluster:
+        said = run("batch", "in", "out", "--scheduler", cluster.scheduler_address, code=1)
+        assert cluster.scheduler.n_tasks > 7
+    assert "6 enhanced (20 slices), 0 done before, 1 failed" in said
+    check(archive, "out")
+    assert "6 done before" in run("batch", "in", "out", code=1)
