@@ -6,9 +6,12 @@ import click
 
 from octstream import __version__
 from octstream.cli.batch import batch
+from octstream.cli.demo import demo
 from octstream.cli.enhance import enhance
 from octstream.cli.export import export
+from octstream.cli.keys import keys
 from octstream.cli.replay import replay
+from octstream.cli.serve import serve
 from octstream.errors import InputError
 
 
@@ -33,6 +36,9 @@ def main() -> None:
     """
 
 
+main.add_command(serve)
+main.add_command(demo)
+main.add_command(keys)
 main.add_command(enhance)
 main.add_command(replay)
 main.add_command(export)

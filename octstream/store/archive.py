@@ -31,6 +31,11 @@ def safe_stem(volume: str) -> str:
     return f"{hint}~{hashlib.sha256(volume.encode()).hexdigest()[:10]}"
 
 
+def is_store_name(name: str) -> bool:
+    """Whether this could be a store's name, and so cannot lead out of the store folder."""
+    return name.endswith(SUFFIX) and not re.search(r"[/\\:\0]", name) and len(name) < 256
+
+
 def summary(name: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a `volume` message."""
     return {"path": name} | {
@@ -81,15 +86,17 @@ class Archive:
     def add(self, volume: str, lay_out: Callable[[Path], object]) -> Path:
         """Make a store under a name that is free, and list it as open. It appears whole or not at all."""
         path, draft = self._free_path(safe_stem(volume)), self._books / f"new{PARTIAL}"
-        self._open.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
         try:
             lay_out(draft)
-            (self._open / path.name).touch(0o660)
+            self._marker(path).touch(0o660)
             draft.rename(path)
         except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
             raise
         return path
+
+    def _marker(self, path: Path) -> Path:
+        return self._open / f"{path.name}.open"
 
     def _free_path(self, stem: str) -> Path:
         """A scanner may reuse one name for years, so the first free number is found by bisection."""
@@ -113,7 +120,7 @@ class Archive:
     def unfinished(self) -> list[Path]:
         """The stores that an earlier run left open. This takes no look at the rest of the archive."""
         shutil.rmtree(self._books / f"new{PARTIAL}", ignore_errors=True)
-        return [self.folder / marker.name for marker in self._open.iterdir()]
+        return [self.folder / marker.stem for marker in self._open.glob("*.open")]
 
     def retire(self, path: Path, finished: Mapping[str, Any] | None = None) -> None:
         """Take a store off the open list, entering its summary in the journal if it was finished."""
@@ -123,11 +130,14 @@ class Archive:
                 journal.flush()
                 os.fsync(journal.fileno())
         self._summaries.pop(path.name, None)
-        (self._open / path.name).unlink(missing_ok=True)
+        self._marker(path).unlink(missing_ok=True)
+
+    def is_there(self) -> bool:
+        """False while the folder's disk is unplugged or unmounted."""
+        return os.access(self._books, os.F_OK)
 
     def probe(self) -> None:
         """Raise OSError unless a file can be written."""
-        self._open.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
         write_whole(str(self._books / "probe"), bytes(4096))
         (self._books / "probe").unlink()
 

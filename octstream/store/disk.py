@@ -3,12 +3,14 @@
 import os
 import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 FOLDER_MODE, FILE_MODE = 0o770, 0o660  # scans are patient data: nothing for other users, whatever the umask
 PARTIAL = ".partial"
+SYNC_THREADS = 4  # a disk serves flushes that wait together in the time of one
 
 
 def private(path: str, flags: int) -> int:
@@ -38,16 +40,23 @@ def sync_files(paths: Iterable[str], *, again: bool = False) -> None:
 
     After a failed fsync the system may hold the pages as clean, so a second attempt must say `again` to rewrite them.
     """
-    folders = set()
-    for path in paths:
+
+    def sync(path: str) -> None:
         with open(path, "r+b", buffering=0) as file:
             if again:
                 content = file.readall()
                 file.seek(0)
                 file.write(content)
             os.fsync(file.fileno())
-        folders.add(os.path.dirname(path))
-    for folder in folders:
+
+    paths = list(paths)
+    shares = [paths[start::SYNC_THREADS] for start in range(SYNC_THREADS if len(paths) > 32 else 0)]
+    if shares:
+        with ThreadPoolExecutor(SYNC_THREADS) as pool:
+            list(pool.map(lambda share: list(map(sync, share)), shares))
+    else:
+        list(map(sync, paths))
+    for folder in set(map(os.path.dirname, paths)):
         sync_folder(folder)
 
 

@@ -32,7 +32,7 @@ class VolumeWriter(StoredVolume):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(path)
         self.extent = max(self._held, default=-1) + 1  # one past the last index held
-        self._lock, self._syncing = threading.RLock(), threading.Lock()
+        self.lock, self._syncing = threading.RLock(), threading.Lock()
         self._vouched = self._state.copy()  # `state` as the disk has it, or is about to
         self._revisions: dict[int, int] = defaultdict(int)
         self._unsynced: set[str] = set()
@@ -69,7 +69,7 @@ class VolumeWriter(StoredVolume):
             if time_ns is not None:
                 paths.append(self._chunks["time_ns"].patch((index,), time_ns))
             paths.append(self._chunks["raw/0"].write((index,), frame, durable=bool(held)))
-        with self._lock:
+        with self.lock:
             self._admit(index, tuple(sorted((*held, repeat))) if is_repeat else (), paths)
             return self._invalidate({index, *affected(index)})
 
@@ -90,7 +90,7 @@ class VolumeWriter(StoredVolume):
 
     def revision(self, index: int) -> int:
         """Changes whenever the slice becomes stale. Take it before computing, and hand it to `add_slice`."""
-        with self._lock:
+        with self.lock:
             return self._revisions[index]
 
     def add_slice(self, index: int, done: Slice, revision: int) -> bool:
@@ -99,7 +99,7 @@ class VolumeWriter(StoredVolume):
             self.sync()  # the disk must not vouch for a slice while it is being replaced
         planes = {"0": done.enhanced, "boundaries": done.boundaries, "labels/layers/0": done.labels}
         paths = [self._chunks[node].write((index,), plane) for node, plane in planes.items()]
-        with self._lock:
+        with self.lock:
             self._unsynced.update(paths)
             self._notes[index] = json.dumps(done.notes) if done.notes else ""
             self._changed = True
@@ -109,7 +109,7 @@ class VolumeWriter(StoredVolume):
 
     def describe(self, **attributes: Any) -> None:
         """Change attributes, as of the next sync."""
-        with self._lock:
+        with self.lock:
             if any(self.attributes[key] != value for key, value in attributes.items()):
                 self.attributes = self.attributes | attributes
                 self._described = self._changed = True
@@ -150,10 +150,14 @@ class VolumeWriter(StoredVolume):
             for node in layout.PER_REPEAT:
                 self._chunks[node].resize(len(self), repeats)
 
+    @property
+    def unsynced(self) -> bool:
+        return self._changed or self._syncing.locked()
+
     def sync(self) -> None:
         """Force all that was added onto the disk, and then vouch for it. May be tried again after an OSError."""
         with self._syncing:
-            with self._lock:
+            with self.lock:
                 if not self._changed:
                     return
                 paths, notes, blocks, laid_out = self._unsynced, self._notes, self._repeat_blocks, self._laid_out
@@ -174,7 +178,7 @@ class VolumeWriter(StoredVolume):
                     layout.write_root(self.path, attributes, durable=True)
                     sync_folder(self.path)
             except BaseException:
-                with self._lock:
+                with self.lock:
                     self._unsynced |= paths
                     self._notes = notes | self._notes
                     self._repeat_blocks |= blocks

@@ -1,0 +1,82 @@
+"""`octstream demo`: the daemon with a simulated scanner."""
+
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from octstream.cli.serve import start
+from octstream.daemon.settings import Settings
+
+if TYPE_CHECKING:
+    from octstream.daemon.service import Service
+
+RATE, PAUSE_S = 15, 2  # slow enough to watch
+
+
+def _free_address(preferred: str = "127.0.0.1:0") -> str:
+    """So that a demo never takes, or gets in the way of, a real daemon's ports."""
+    host, _, port = preferred.removeprefix("tcp://").partition(":")
+    with suppress(OSError), socket.create_server((host, int(port))) as probe:
+        return f"{host}:{probe.getsockname()[1]}"
+    return _free_address() if int(port) else preferred
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Exit after one volume.")
+@click.option(
+    "--store", default=Settings.store, type=click.Path(file_okay=False, path_type=Path), help="The scans' folder."
+)
+@click.option("--volumes", default=8, type=click.IntRange(1), help="Eyes to scan. The viewer stays up afterwards.")
+@click.option("--slices", default=100, type=click.IntRange(1, 10_000), help="B-scans in a volume, about 0.9 MB each.")
+@click.option("--browser/--no-browser", default=True, help="Open the viewer, when run from a terminal without --once.")
+def demo(once: bool, store: Path, volumes: int, slices: int, browser: bool) -> None:
+    """Run the daemon with a simulated scanner, and watch it in the viewer."""
+    from concurrent.futures import Future
+
+    source, publish = (f"tcp://{address}" for address in (_free_address(), _free_address(Settings.publish)))
+    service = start(Settings(source, publish, _free_address(Settings.http), store))
+    scanned: Future[None] = Future()
+
+    def operate() -> None:
+        try:
+            service.ready.wait()
+            if browser and not once and sys.stdout.isatty():
+                import webbrowser
+
+                threading.Thread(target=webbrowser.open, args=[service.web.url], daemon=True).start()
+            _scan(service, 1 if once else volumes, slices, None if once else RATE)
+            scanned.set_result(None)
+        except Exception as error:
+            scanned.set_exception(error)
+        if once or scanned.exception():
+            service.stop()
+
+    threading.Thread(target=operate, name="scanner", daemon=True).start()
+    well = service.run()
+    if scanned.done():
+        scanned.result()
+    counts = service.metrics.counts()
+    if once and (not counts["complete"] or counts["failed"]):
+        raise click.ClickException("the volume was not completed")
+    sys.exit(0 if well else 1)
+
+
+def _scan(service: "Service", volumes: int, slices: int, rate: float | None) -> None:
+    from octstream.simulate.scanner import patient, scan
+    from octstream.stream.sender import Sender
+
+    with Sender(service.settings.source) as sender:
+        for number in range(volumes):
+            time.sleep(PAUSE_S if number else 0)
+            scan(sender, name := f"phantom-{number + 1}", patient(number, slices), rate=rate)
+    while (last := next(each for each in service.volumes() if each["volume"] == name))["state"] == "open":
+        time.sleep(0.1)
+    click.echo(f"{last['count']} slices, {last['state']}: {service.archive.folder / last['path']}")
+    if rate:
+        click.echo(f"The scanner is done. The viewer stays at {service.web.url} until Ctrl-C.")

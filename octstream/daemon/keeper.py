@@ -1,0 +1,116 @@
+"""Keep the stores durable, off the frames' path: sync them, finish them, and watch the disk."""
+
+import shutil
+import threading
+import time
+
+from octstream.daemon.logs import log
+from octstream.daemon.metrics import Metrics
+from octstream.daemon.publisher import Publisher
+from octstream.daemon.schedule import Scheduler
+from octstream.daemon.volume import LiveVolume
+from octstream.store.archive import Archive, journal_size, summary
+from octstream.store.chunks import DamagedError
+
+SYNC_S, PROBE_S, WARN_S = 0.3, 1.0, 600.0
+
+
+class Keeper:
+    def __init__(
+        self, archive: Archive, scheduler: Scheduler, publisher: Publisher, metrics: Metrics, warn_bytes: float
+    ) -> None:
+        self._archive, self._scheduler, self._publisher, self._metrics = archive, scheduler, publisher, metrics
+        self._warn_bytes = warn_bytes
+        self._woken = threading.Event()
+        self._listed: set[str] = set()  # the stores whose own names are on the disk
+        self._probed = self._warned = -float("inf")
+        self.free_bytes = 0
+        self._probe()
+
+    @property
+    def disk_low(self) -> bool:
+        return self.free_bytes < self._warn_bytes
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def run(self, stop: threading.Event) -> None:
+        """Makes one whole round after `stop` is set."""
+        while True:
+            began, stopping = time.monotonic(), stop.is_set()
+            self._woken.clear()
+            self._round()
+            if began - self._probed > PROBE_S:
+                self._probe()
+            if stopping:
+                return
+            self._woken.wait(max(began + SYNC_S - time.monotonic(), 0))
+
+    def _round(self) -> None:
+        fault = None
+        for volume in self._scheduler.volumes():
+            try:
+                self._keep(volume)
+            except (OSError, DamagedError) as error:
+                gone = isinstance(error, FileNotFoundError) and self._archive.is_there()
+                if gone or isinstance(error, DamagedError):
+                    self._abandon(volume)
+                elif isinstance(error, OSError):
+                    fault = error
+        self._metrics.fault("sync a store", fault)
+        faults = (volume.fault for volume in self._scheduler.volumes())
+        self._metrics.fault("store a slice", next(filter(None, faults), None))
+
+    def _keep(self, volume: LiveVolume) -> None:
+        store = volume.store
+        if volume.abandoned or isinstance(volume.fault, FileNotFoundError):
+            raise FileNotFoundError(volume.name)
+        with store.lock:
+            done, replies = self._scheduler.is_done(volume), list(volume.end_replies)
+        if store.unsynced:
+            with self._metrics.timed("sync"):
+                store.sync()
+        if volume.name not in self._listed:
+            self._archive.sync()
+            self._listed.add(volume.name)
+        for reply in replies:
+            volume.end_replies.remove(reply)
+            reply(None)
+        if done:
+            self._finish(volume)
+
+    def _finish(self, volume: LiveVolume) -> None:
+        volume.store.finish()
+        fields = summary(volume.name, volume.store.attributes)
+        self._archive.retire(volume.store.path, fields)
+        self._forget(volume)
+        self._metrics.count(fields["state"])
+        self._metrics.count("missing", fields["missing"])
+        log.info("volume finished", **{key: fields[key] for key in ("path", "state", "count", "missing", "failed")})
+        self._publisher.volume(fields, journal_size(self._archive.folder))
+
+    def _abandon(self, volume: LiveVolume) -> None:
+        log.error("a store was removed or damaged before it was finished", path=volume.name)
+        with volume.store.lock:
+            volume.abandoned, replies = True, list(volume.end_replies)
+        self._forget(volume)
+        for reply in replies:
+            reply("its store was removed or damaged")
+
+    def _forget(self, volume: LiveVolume) -> None:
+        self._scheduler.remove(volume)
+        self._listed.discard(volume.name)
+
+    def _probe(self) -> None:
+        """An idle daemon must know of a failed disk before a patient sits down."""
+        self._probed = time.monotonic()
+        try:
+            self.free_bytes = shutil.disk_usage(self._archive.folder).free
+            self._archive.probe()
+        except OSError as error:
+            self._metrics.fault("write to the store", error)
+        else:
+            self._metrics.fault("write to the store", None)
+        if self.disk_low and self._probed - self._warned > WARN_S:
+            self._warned = self._probed
+            log.warning("the store's disk is nearly full", free_gb=round(self.free_bytes / 1e9, 2))

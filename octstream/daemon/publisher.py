@@ -1,0 +1,105 @@
+"""The daemon's PUB socket. A slow subscriber loses messages, and costs neither time nor much memory."""
+
+import select
+import socket
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import zmq
+
+from octstream.store.archive import journal_size
+from octstream.stream import wire
+from octstream.stream.keys import AllowList, attach
+from octstream.stream.published import SliceMessage
+
+QUEUE_BYTES = 64 * 2**20  # for all subscribers together
+
+
+class Publisher:
+    """Any thread may publish."""
+
+    def __init__(self, context: zmq.Context, url: str, store: Path, allow: AllowList | None) -> None:
+        self._lock = threading.Lock()
+        self._socket = context.socket(zmq.XPUB)  # a PUB that shows what is subscribed to
+        self._socket.set(zmq.XPUB_VERBOSER, 1)
+        self._socket.linger, self._socket.maxmsgsize = 500, 4096
+        if allow:
+            allow.secure(self._socket)
+        attach(self._socket, url, bind=True)
+        self._port = urlsplit(self._socket.get_string(zmq.LAST_ENDPOINT)).port
+        self._place = {"store": str(store), "journal": journal_size(store)}  # lets a subscriber fill its gaps
+        self._subscriptions: dict[bytes, int] = {}
+        self._connections: set[int] = set()  # file descriptors, some of them long closed
+        self._queued: list[tuple[zmq.MessageTracker, int]] = []
+        self._queued_bytes = 0
+
+    def wants(self, topic: str) -> bool:
+        with self._lock:
+            return self._wants(topic)
+
+    def slice(self, message: SliceMessage) -> None:
+        self.send("slice", *message.encode())
+
+    def volume(self, fields: Mapping[str, Any], journal: int) -> None:
+        with self._lock:
+            self._send("volume", fields, ())
+            self._place["journal"] = journal
+
+    def send(self, topic: str, fields: Mapping[str, Any], payload: Sequence[Any] = ()) -> None:
+        with self._lock:
+            self._send(topic, fields, payload)
+
+    def close(self) -> None:
+        with self._lock:
+            self._socket.close()
+
+    def _wants(self, topic: str) -> bool:
+        if self._socket.closed:
+            return False
+        while self._socket.get(zmq.EVENTS) & zmq.POLLIN:
+            change = self._socket.recv(copy=False)
+            kind, prefix = change.bytes[:1], change.bytes[1:]
+            if kind == b"\x01":
+                self._subscriptions[prefix] = self._subscriptions.get(prefix, 0) + 1
+                with suppress(zmq.ZMQError):
+                    self._connections.add(int(change.get(zmq.SRCFD)))
+            elif kind == b"\x00" and (left := self._subscriptions.pop(prefix, 0) - 1) > 0:
+                self._subscriptions[prefix] = left
+        return any(map(topic.encode().startswith, self._subscriptions))
+
+    def _send(self, topic: str, fields: Mapping[str, Any], payload: Sequence[Any]) -> None:
+        if not self._wants(topic):
+            return
+        if self._queued_bytes > QUEUE_BYTES:
+            self._shed()
+        parts = [*wire.pack(topic, {**fields, **self._place}), *payload]
+        if not payload:
+            self._socket.send_multipart(parts)
+            return
+        last = zmq.Frame(parts.pop(), track=True, copy=False)
+        self._socket.send_multipart([*parts, last], copy=False)
+        size = 1024 + sum(memoryview(part).nbytes for part in payload)
+        self._queued.append((last.tracker, size))
+        self._queued_bytes += size
+        while self._queued and self._queued[0][0].done:
+            self._queued_bytes -= self._queued.pop(0)[1]
+
+    def _shed(self) -> None:
+        """ZeroMQ bounds a subscriber's queue in messages of any size. Past the budget in bytes, cut off whoever is
+        not reading: that frees its queue, and it reconnects by itself."""
+        self._queued = [(tracker, size) for tracker, size in self._queued if not tracker.done]
+        self._queued_bytes = sum(size for _, size in self._queued)
+        if self._queued_bytes <= QUEUE_BYTES or len(self._queued) < 8:
+            return
+        for descriptor in list(self._connections):
+            try:
+                with socket.socket(fileno=socket.dup(descriptor)) as connection:
+                    ours = connection.getsockname()[1] == self._port and connection.getpeername()
+                    if ours and not select.select([], [connection], [], 0)[1]:
+                        connection.shutdown(socket.SHUT_RDWR)
+            except (OSError, IndexError):
+                self._connections.discard(descriptor)

@@ -1,0 +1,201 @@
+"""The daemon: its parts, their threads, and the order in which they start and stop.
+
+A frame goes source → inbox → recorder (raw store) → scheduler → worker (enhanced store) → publisher.
+"""
+
+import gc
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import zmq
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from octstream.daemon import systemd
+from octstream.daemon.inbox import Inbox
+from octstream.daemon.keeper import Keeper
+from octstream.daemon.logs import log
+from octstream.daemon.metrics import Metrics
+from octstream.daemon.preview import Previews
+from octstream.daemon.publisher import Publisher
+from octstream.daemon.recorder import Recorder
+from octstream.daemon.schedule import Scheduler
+from octstream.daemon.settings import Settings
+from octstream.daemon.web import Request, Response, WebServer, read_token
+from octstream.daemon.worker import Worker
+from octstream.pipeline.cores import cores
+from octstream.pipeline.recipe import Recipe
+from octstream.store.archive import Archive, is_store_name, summary
+from octstream.store.reader import StoredVolume
+from octstream.stream.keys import AllowList
+from octstream.stream.sources import open_source
+from octstream.stream.wire import Refusal
+
+TICK_S = 0.1
+STUCK_S = 20.0  # a write that takes this long has hung
+
+
+class Service:
+    """Takes the store and the ports when it is made, or raises InputError. `run` serves until `stop`."""
+
+    def __init__(self, settings: Settings, recipe: Recipe) -> None:
+        self.settings, self._recipe = settings, recipe
+        self.ready = threading.Event()
+        self._stop_asked = self._crashed = False
+        self.metrics, self._inbox, self._scheduler = Metrics(), Inbox(), Scheduler()
+        with ExitStack() as resources:
+            token = read_token(settings.token_file) if settings.token_file else None
+            self.archive = Archive(settings.store)
+            resources.callback(self.archive.close)
+            self.web = resources.enter_context(WebServer(settings.http, token, settings.allow_host))
+            resources.callback((context := zmq.Context()).destroy)
+            if allow := AllowList(context, settings.keys) if settings.keys else None:
+                resources.callback(allow.close)
+            self._publisher = Publisher(context, settings.publish, self.archive.folder, allow)
+            resources.callback(self._publisher.close)
+            source_allow = None if settings.plain_source else allow
+            self._source = open_source(settings.source, context, pull=settings.pull, allow=source_allow)
+            resources.callback(self._source.close)
+
+            self.previews = Previews(self._publisher, self.metrics)
+            warn_bytes = settings.warn_free_gb * 1e9
+            self._keeper = Keeper(self.archive, self._scheduler, self._publisher, self.metrics, warn_bytes)
+            parts = self._inbox, self._scheduler, self.previews, self.metrics, self._keeper.wake
+            self._recorder = Recorder(self.archive, recipe, settings.idle, *parts)
+            self._recorder.resume()
+            self._resources = resources.pop_all()
+        self.status = self._sample()  # the fields of the last `status` message
+
+        self.web.route("/healthz", self._health)
+        self.web.route("/metrics", lambda _: Response(self.metrics.text(), CONTENT_TYPE_LATEST))
+        self.web.route("/api/status", lambda _: Response.json(self.status))
+        self.web.route("/api/volumes", lambda _: Response.json(self.volumes()))
+
+    def volumes(self) -> list[dict[str, Any]]:
+        """The fields of a `volume` message for each store, newest first. An open one lacks what has not come yet."""
+        live = {}
+        for volume in self._scheduler.volumes():
+            count = max(volume.store.attributes["count"] or 0, volume.store.extent)
+            so_far = {"count": count, "missing": count - len(volume.store.held())}
+            live[volume.name] = summary(volume.name, volume.store.attributes) | so_far
+        return [live.get(fields["path"], fields) for fields in self.archive.volumes()]
+
+    def stored(self, path: str) -> StoredVolume:
+        """The store with this `path`, current to the frame if it is unfinished. Raises LookupError."""
+        for volume in self._scheduler.volumes():
+            if volume.name == path:
+                return volume.store
+        if not is_store_name(path) or not (self.archive.folder / path).is_dir():
+            raise LookupError(path)
+        return StoredVolume(self.archive.folder / path)
+
+    def stop(self) -> None:
+        """Safe in a signal handler, since it takes no lock."""
+        self._stop_asked = True
+
+    def run(self) -> bool:
+        """Serve until stopped. Returns whether all went well, and all that was received is on the disk."""
+        deafen, drain, rest = threading.Event(), threading.Event(), threading.Event()
+        workers: list[threading.Thread] = []
+        with self._resources:
+            self._start("http", lambda: self.web.serve_forever(TICK_S))
+            receiver = self._start("receiver", lambda: self._receive(deafen))
+            recorder = self._start("recorder", lambda: self._recorder.run(drain))
+            keeper = self._start("keeper", lambda: self._keeper.run(rest))
+            previews = self._start("previews", lambda: self.previews.run(rest))
+            self._start("warm-up", lambda: workers.extend(self._warm_up()))  # frames are stored meanwhile
+            self._supervise()
+
+            log.info("stopping")
+            systemd.notify("STOPPING=1")
+            self._scheduler.stop()
+            deafen.set()
+            receiver.join(5)
+            self._inbox.unblock()  # only a failed disk keeps the inbox full for so long
+            receiver.join()
+            drain.set()
+            recorder.join()
+            deadline = time.monotonic() + 2
+            for worker in workers:
+                worker.join(max(deadline - time.monotonic(), 0))  # an unfinished slice is computed at the next start
+            rest.set()
+            self._keeper.wake()
+            keeper.join()
+            previews.join()
+            self.web.shutdown()
+        if self._recorder.unstored:
+            log.error("messages were lost, because the disk did not take them", messages=self._recorder.unstored)
+        log.info("stopped", unfinished=len(self._scheduler.volumes()))
+        return not (self._crashed or self._recorder.unstored or self.metrics.problem)
+
+    def _start(self, name: str, work: Callable[[], object]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception:  # a daemon that limps on is worse than one that is restarted
+                log.exception("a thread failed", thread=name)
+                self._crashed = self._stop_asked = True
+
+        thread = threading.Thread(target=guarded, name=name, daemon=True)
+        thread.start()
+        return thread
+
+    def _warm_up(self) -> list[threading.Thread]:
+        self._recipe.warm_up(lambda: log.info("compiling the kernels: only the first start does, for up to a minute"))
+        threads = self.settings.threads or cores()
+        gc.freeze()  # or each full collection would walk numba's objects, and stall the frames
+        worker = Worker(self._scheduler, self._publisher, self.previews, self.metrics)
+        workers = [self._start(f"worker-{n}", lambda: worker.run(self._keeper.wake)) for n in range(threads)]
+        self.ready.set()
+        systemd.notify("READY=1")
+        where = {"viewer": self.web.url, "source": self.settings.source, "publish": self.settings.publish}
+        log.info("ready", **where, store=str(self.archive.folder), method=self._recipe.method, threads=threads)
+        return workers
+
+    def _receive(self, stop: threading.Event) -> None:
+        spent = time.thread_time()
+        for message in self._source.messages(stop):
+            if isinstance(message, Refusal):
+                self.metrics.count("refused")
+                log.warning("message refused", cause=message.cause)
+            else:
+                self._inbox.put(message)
+            del message  # it may be large, and the next may be hours away
+            before, spent = spent, time.thread_time()  # the clock would count the wait for the scanner
+            self.metrics.observe("receive", spent - before)
+
+    def _supervise(self) -> None:
+        status_at, was_ready = 0.0, False
+        while not self._stop_asked:
+            self._scheduler.tick()
+            now = time.monotonic()
+            if now >= status_at or was_ready != self.ready.is_set():
+                status_at, was_ready = now + 1 - TICK_S / 2, self.ready.is_set()
+                self.status = self._sample()
+                self._publisher.send("status", self.status)
+                if now - self._recorder.heartbeat < STUCK_S:
+                    systemd.notify(f"WATCHDOG=1\nSTATUS={self.status['problem'] or 'serving'}")
+            time.sleep(TICK_S)
+
+    def _problem(self) -> str | None:
+        if time.monotonic() - self._recorder.heartbeat > STUCK_S:
+            return "the store's disk does not answer"
+        return self.metrics.problem or ("stopping" if self._stop_asked else None if self.ready.is_set() else "starting")
+
+    def _health(self, _: Request) -> Response:
+        problem = self._problem()
+        return Response.text(problem, 503) if problem else Response.text("ok")
+
+    def _sample(self) -> dict[str, Any]:
+        volumes, problem = self._scheduler.volumes(), self._problem()
+        return self.metrics.sample(
+            healthy=problem is None,
+            problem=problem,
+            backlog=sum(volume.backlog for volume in volumes),
+            unstored=self._recorder.unstored,
+            open=sum(not volume.sealed for volume in volumes),
+            free_bytes=self._keeper.free_bytes,
+            disk_low=self._keeper.disk_low,
+        )

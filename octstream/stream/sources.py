@@ -1,0 +1,27 @@
+"""Where frames come from: one kind of source for each scheme of `--source`."""
+
+import threading
+from collections.abc import Iterator
+from typing import Protocol
+
+import zmq
+
+from octstream.stream.keys import AllowList
+from octstream.stream.listener import Listener
+from octstream.stream.wire import BScan, End, Refusal
+
+
+class Source(Protocol):
+    def messages(self, stop: threading.Event) -> Iterator[BScan | End | Refusal]:
+        """Yield until soon after `stop` is set, reconnecting as needed. Runs on a thread of its own.
+
+        Each frame must pass `scan.check_frame`. A yield blocks only while the daemon's inbox is full.
+        """
+
+    def close(self) -> None:
+        """Called once, after all that was yielded has been stored."""
+
+
+def open_source(url: str, context: zmq.Context, *, pull: bool = False, allow: AllowList | None = None) -> Source:
+    """Raises InputError on a URL that cannot be used."""
+    return Listener(context, url, pull=pull, allow=allow)
