@@ -37,7 +37,7 @@ def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[lis
         except OSError as error:
             yield Found(folder, name, problem=str(error))
             return
-        images = []
+        images, single = [], set() if separately else _single_images(paths)
         for path in paths:
             try:
                 kind = format_of(path) if path.is_dir() or path.is_file() or not path.exists() else None
@@ -48,7 +48,7 @@ def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[lis
                 yield from walk(path, name / path.name)
             elif kind is None:
                 others.append(path)
-            elif kind in folders.IMAGES and not separately and (kind not in folders.TIFFS or _lone(path, paths)):
+            elif path in single:
                 images.append(path)
             else:
                 yield from _volumes(Found(path, name / bare_name(path)))
@@ -62,17 +62,22 @@ def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[lis
     return _distinct(list(walk(root, Path()))), others
 
 
-def _lone(path: Path, beside: list[Path]) -> bool:
-    """Whether a TIFF is one slice. A damaged one is taken for what the first sound TIFF beside it is."""
-    for tiff in (path, *(other for other in beside if other.suffix.lower() in folders.TIFFS)):
-        try:
-            with open_scan(tiff) as scan:
-                return len(scan) == 1
-        except SeveralVolumes:
-            return False
-        except (InputError, OSError):
-            continue
-    return False
+def _single_images(paths: list[Path]) -> set[Path]:
+    """The files that hold one slice. A damaged TIFF is taken for what the first sound one beside it is."""
+    single = {path: _is_single(path) for path in paths if path.suffix.lower() in folders.TIFFS and not path.is_dir()}
+    usual = next((verdict for verdict in single.values() if verdict is not None), False)
+    stacks = {path for path, verdict in single.items() if not (usual if verdict is None else verdict)}
+    return {path for path in paths if path.suffix.lower() in folders.IMAGES} - stacks
+
+
+def _is_single(tiff: Path) -> bool | None:
+    try:
+        with open_scan(tiff) as scan:
+            return len(scan) == 1
+    except SeveralVolumes:
+        return False
+    except (InputError, OSError):
+        return None
 
 
 def _volumes(found: Found) -> list[Found]:

@@ -20,6 +20,10 @@ class BadInput(click.ClickException):
 
 
 class Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """The commands expand patterns themselves. On Windows, click would turn one into many arguments."""
+        return super().main(*arguments, windows_expand_args=False, **options)
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)

@@ -4,8 +4,9 @@ import math
 import re
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -50,24 +51,45 @@ def read_npy(path: Path, series: int | None) -> Scan:
     if not dtype.hasobject:
         check_length(path, start + math.prod(shape) * dtype.itemsize)
     leading = shape[: -len(frame_shape)] or (1,)
-    total = math.prod(leading)
-
-    def gather(wanted: slice) -> np.ndarray:
-        """In Fortran order the slice index varies fastest, so any slice is spread over the whole file."""
-        places = np.ravel_multi_index(np.unravel_index(frames[wanted], leading), leading, order="F")
-        block = np.empty((math.prod(frame_shape), len(places)), dtype)
-        with path.open("rb") as file:
-            file.seek(start)
-            for part in np.array_split(block, 1 + len(block) * total // 2**22):
-                np.fromfile(file, dtype, len(part) * total).reshape(-1, total).take(places, 1, part, "clip")
-        return block.reshape(*frame_shape[::-1], -1).T
-
-    if fortran:
-        read = in_blocks(gather, len(frames), math.prod(frame_shape) * dtype.itemsize)
+    total = 0 if dtype.hasobject else math.prod(leading)
+    close: Callable[[], None] = lambda: None  # noqa: E731
+    if fortran and total:
+        places = np.ravel_multi_index(np.unravel_index(frames, leading), leading, order="F")
+        read, close = _regrouped(path, start, total, places, frame_shape, dtype)
     else:
-        offsets = back_to_back(start, 0 if dtype.hasobject else total, frame_shape, dtype)
-        read = packed(path, offsets[frames.start : frames.stop], frame_shape, dtype)
-    return Scan(path, (len(frames), frame_shape[0], frame_shape[1]), dtype, lambda index: grey(read(index), path))
+        read = packed(
+            path, back_to_back(start, total, frame_shape, dtype)[frames.start : frames.stop], frame_shape, dtype
+        )
+    shape = (len(frames), frame_shape[0], frame_shape[1])
+    return Scan(path, shape, dtype, lambda index: grey(read(index), path), close=close)
+
+
+def _regrouped(
+    path: Path, start: int, total: int, places: np.ndarray, shape: tuple[int, ...], dtype: np.dtype
+) -> tuple[Read, Callable[[], None]]:
+    """In Fortran order every frame is spread over the whole file, so the first read copies them apart, in one pass."""
+    spool, lock, pixels = TemporaryFile(), threading.Lock(), math.prod(shape)  # noqa: SIM115
+
+    @cache
+    def fill() -> None:
+        step = max(BLOCK_BYTES // 4 // (total * dtype.itemsize), 1)
+        for first in range(0, pixels, step):
+            count, offset = min(step, pixels - first) * total, start + first * total * dtype.itemsize
+            block = np.fromfile(path, dtype, count, offset=offset).reshape(-1, total)
+            # Turned a few rows at a time, which stay in the cache.
+            turned = np.hstack([rows[:, places].T for rows in np.array_split(block, 1 + block.nbytes // 2**18)])
+            for index, piece in enumerate(turned):
+                spool.seek((index * pixels + first) * dtype.itemsize)
+                spool.write(piece.astype(dtype, copy=False).tobytes())
+
+    def read(index: int) -> np.ndarray:
+        with lock:
+            fill()
+            spool.seek(index * pixels * dtype.itemsize)
+            content = spool.read(pixels * dtype.itemsize)
+        return np.frombuffer(content, dtype).reshape(shape, order="F").copy()
+
+    return read, spool.close
 
 
 def read_raw(path: Path, shape: Sequence[int] | None, dtype: str | None, offset: int) -> Scan:

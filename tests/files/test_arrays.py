@@ -24,13 +24,15 @@ def test_the_last_volume_of_any_array_reads_back(tmp_path_factory, leading, orde
     else:
         zarr.create_array(path, data=array, chunks=(*[2] * len(leading), 16, 9))
     volumes = array.reshape(-1, *([size for size in leading if size > 1][-1:] or [1]), 16, 17)
-    assert_array_equal(open_scan(path, series=len(volumes)), volumes[-1])
+    with open_scan(path, series=len(volumes)) as scan:
+        assert_array_equal(scan, volumes[-1])
 
 
 def test_fortran_order_reads_in_blocks(tmp_path, volume, monkeypatch):
     monkeypatch.setattr(arrays, "BLOCK_BYTES", 5 * volume[0].nbytes)
     np.save(tmp_path / "scan.npy", np.asfortranarray(volume))
-    assert_array_equal(open_scan(tmp_path / "scan.npy")[::-1], volume[::-1])
+    with open_scan(tmp_path / "scan.npy") as scan:
+        assert_array_equal(scan[::-1], volume[::-1])
 
 
 @pytest.mark.parametrize(
