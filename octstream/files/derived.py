@@ -96,6 +96,8 @@ def _header(layout: Layout, bits: int) -> Dataset:
         SOPInstanceUID=_new_uid(),
         SeriesInstanceUID=_new_uid(),
         StudyInstanceUID=_new_uid(),
+        FrameOfReferenceUID=_new_uid(),
+        AcquisitionNumber=1,
         Modality="OPT",
         ImageType=["DERIVED", "SECONDARY"],
         DerivationDescription=layout.derivation[:1024],
@@ -156,6 +158,9 @@ def _identify(header: Dataset, layout: Layout) -> None:
                 setattr(header, keyword, str(value))
             except (ValueError, OverflowError) as error:
                 raise InputError(f"the source's {keyword} is not one that DICOM allows: {error}") from error
+    if header.ImageLaterality:
+        anatomy = _item(FrameLaterality=header.ImageLaterality, AnatomicRegionSequence=header.AnatomicRegionSequence)
+        header.SharedFunctionalGroupsSequence[0].FrameAnatomySequence = [anatomy]
     kind, instance, series = map(layout.identity.get, REFERENCED)
     if not (kind and instance):
         return
