@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from octstream.cli.serve import start
+from octstream.cli.serve import leave, start
 from octstream.daemon.settings import Settings
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def demo(once: bool, store: Path, volumes: int, slices: int, browser: bool) -> N
     counts = service.metrics.counts()
     if once and (not counts["complete"] or counts["failed"]):
         raise click.ClickException("the volume was not completed")
-    sys.exit(0 if well else 1)
+    leave(0 if well else 1)
 
 
 def _scan(service: "Service", volumes: int, slices: int, rate: float | None) -> None:

@@ -4,8 +4,9 @@ import math
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -108,7 +109,15 @@ def serve(**settings: Any) -> None:
     for name in sorted(os.environ.keys() - known):
         if name.upper().startswith(PREFIX):  # only a warning, since container platforms make such names too
             log.warning("an environment variable is not a setting, and is ignored", name=name)
-    sys.exit(0 if service.run() else 1)
+    leave(0 if service.run() else 1)
+
+
+def leave(code: int) -> NoReturn:
+    """All is on the disk by now, and a kernel that still runs or compiles could crash Python's own clean-up."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    os._exit(code)
 
 
 def start(settings: Settings) -> "Service":

@@ -1,8 +1,11 @@
 """Keep the stores durable, off the frames' path: sync them, finish them, and watch the disk."""
 
+import errno
+import os
 import shutil
 import threading
 import time
+from contextlib import suppress
 
 from octstream.daemon.logs import log
 from octstream.daemon.metrics import Metrics
@@ -63,8 +66,8 @@ class Keeper:
 
     def _keep(self, volume: LiveVolume) -> None:
         store = volume.store
-        if volume.abandoned or isinstance(volume.fault, FileNotFoundError):
-            raise FileNotFoundError(volume.name)
+        if volume.abandoned or (volume.fault and not store.is_there()):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         with store.lock:
             done, replies = self._scheduler.is_done(volume), list(volume.end_replies)
         if store.unsynced:
@@ -93,6 +96,7 @@ class Keeper:
         log.error("a store was removed or damaged before it was finished", path=volume.name)
         with volume.store.lock:
             volume.abandoned, replies = True, list(volume.end_replies)
+        self._archive.reserve(volume.store.path)
         self._forget(volume)
         for reply in replies:
             reply("its store was removed or damaged")
@@ -105,7 +109,8 @@ class Keeper:
         """An idle daemon must know of a failed disk before a patient sits down."""
         self._probed = time.monotonic()
         try:
-            self.free_bytes = shutil.disk_usage(self._archive.folder).free
+            with suppress(OSError):
+                self.free_bytes = shutil.disk_usage(self._archive.folder).free
             self._archive.probe()
         except OSError as error:
             self._metrics.fault("write to the store", error)

@@ -22,7 +22,7 @@ class Shot:
     index: int
     pixels: np.ndarray
     enhanced: bool
-    time: float  # when its frame came, or its window became whole
+    time: float  # when the last frame that it is made of came
 
 
 def to_grey(pixels: np.ndarray, limits: tuple[float, float] | None = None) -> np.ndarray:
@@ -53,11 +53,11 @@ class Previews:
                 self._unanswered_since = now
             self._raw = Shot(store, index, pixels, False, now)
 
-    def offer_enhanced(self, store: StoredVolume, index: int, pixels: np.ndarray, due_at: float) -> None:
+    def offer_enhanced(self, store: StoredVolume, index: int, pixels: np.ndarray, fed_at: float) -> None:
         with self._lock:
             shown = self._newest
-            if shown is None or (due_at, index) >= (shown.time, shown.index):
-                self._newest, self._raw = Shot(store, index, pixels, True, due_at), None
+            if shown is None or (fed_at, index) >= (shown.time, shown.index):
+                self._newest, self._raw = Shot(store, index, pixels, True, fed_at), None
 
     def newest(self) -> Shot | None:
         """What a live view should show now."""

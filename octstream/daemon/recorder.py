@@ -120,6 +120,7 @@ class Recorder:
         except OSError as error:
             volume = self._open.get(message.volume)
             if volume and isinstance(error, FileNotFoundError) and self._archive.is_there():
+                self._archive.reserve(volume.store.path)
                 volume.abandoned = True  # the next attempt starts a new store
             self._metrics.fault("store a frame", error)
             return False

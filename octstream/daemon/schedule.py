@@ -17,7 +17,7 @@ SPARE_CACHES = 2  # volumes that keep their prepared frames while no thread work
 class Task(NamedTuple):
     volume: LiveVolume
     slice_index: int
-    due_at: float | None  # None for a slice of the backlog
+    fed_at: float | None  # when the last frame of its window came; None for a slice of the backlog
 
 
 class Scheduler:
@@ -89,9 +89,8 @@ class Scheduler:
     def _promote(self, volume: LiveVolume, candidates: Collection[int], now: float) -> None:
         due = volume.due(candidates, now)
         for index in due:
-            del volume.waiting[index]
             volume.ready.add(index)
-            self._live.append(Task(volume, index, now))
+            self._live.append(Task(volume, index, volume.waiting.pop(index)))
         self._changed.notify(len(due))
 
     def take(self) -> Task | None:
@@ -106,7 +105,7 @@ class Scheduler:
             return None
 
     def _next_live(self) -> Task | None:
-        if self._live and time.monotonic() - (self._live[0].due_at or 0) > LIVE_LAG_S:
+        if self._live and time.monotonic() - (self._live[0].fed_at or 0) > LIVE_LAG_S:
             newest = self._live.pop()
             self._live.clear()
             self._live.append(newest)

@@ -43,5 +43,5 @@ class Worker:
             planes = done.enhanced, done.boundaries, done.labels
             self._publisher.slice(SliceMessage(store.volume, task.volume.name, index, *planes, store.spacing_um))
         self._metrics.count("enhanced")
-        if task.due_at is not None:
-            self._previews.offer_enhanced(store, index, done.enhanced, task.due_at)
+        if task.fed_at is not None:
+            self._previews.offer_enhanced(store, index, done.enhanced, task.fed_at)

@@ -69,16 +69,20 @@ class Archive:
         self.folder = folder.resolve()
         self._books, self._open = self.folder / BOOKS, self.folder / BOOKS / "open"
         self._summaries: dict[str, dict[str, Any]] = {}
+        self._lock = filelock.FileLock(self._books / "lock", mode=0o660, thread_local=False)
         try:
-            for path in (self.folder, self._books, self._open):
-                path.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
-            self._lock = filelock.FileLock(self._books / "lock", mode=0o660, thread_local=False)
-            self._lock.acquire(blocking=False)
-            (self._books / "journal").touch(0o660)
+            self._take()
         except filelock.Timeout:
             raise InputError(f"another octstream daemon is using the store {self.folder}") from None
         except OSError as error:
             raise InputError(f"cannot write to the store {self.folder}: {error.strerror}") from None
+
+    def _take(self) -> None:
+        for path in (self.folder, self._books, self._open):
+            path.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+        self._lock.acquire(blocking=False)
+        (self._books / "journal").touch(0o660)
+        self._device = self.folder.stat().st_dev
 
     def close(self) -> None:
         self._lock.release()
@@ -95,6 +99,11 @@ class Archive:
             raise
         return path
 
+    def reserve(self, path: Path) -> None:
+        """Keep a name from being given again before the next start."""
+        with suppress(OSError):
+            self._marker(path).touch(0o660)
+
     def _marker(self, path: Path) -> Path:
         return self._open / f"{path.name}.open"
 
@@ -104,12 +113,16 @@ class Archive:
         def numbered(number: int) -> Path:
             return self.folder / (f"{stem}~{number}{SUFFIX}" if number > 1 else stem + SUFFIX)
 
+        def is_taken(number: int) -> bool:
+            # The disk decides whether letter case counts. A store that was deleted while open may still get slices.
+            return os.path.lexists(numbered(number)) or self._marker(numbered(number)).exists()
+
         taken, free = 0, 1
-        while os.path.lexists(numbered(free)):  # the disk decides whether letter case counts
+        while is_taken(free):
             taken, free = free, 2 * free
         while free - taken > 1:
             middle = (taken + free) // 2
-            taken, free = (middle, free) if os.path.lexists(numbered(middle)) else (taken, middle)
+            taken, free = (middle, free) if is_taken(middle) else (taken, middle)
         return numbered(free)
 
     def sync(self) -> None:
@@ -137,7 +150,12 @@ class Archive:
         return os.access(self._books, os.F_OK)
 
     def probe(self) -> None:
-        """Raise OSError unless a file can be written."""
+        """Raise OSError unless a file can be written. A folder that was deleted, and not unmounted, is made again."""
+        if not self.is_there():
+            nearest = next((folder for folder in (self.folder, *self.folder.parents) if folder.exists()), None)
+            if nearest and nearest.stat().st_dev == self._device:
+                self._lock.release()
+                self._take()
         write_whole(str(self._books / "probe"), bytes(4096))
         (self._books / "probe").unlink()
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,11 +29,20 @@ def write_whole(path: str, *parts: Any, durable: bool = False) -> None:
                     rest = rest[file.write(rest) :]
             if durable:
                 os.fsync(file.fileno())
-        os.replace(partial, path)
+        _replace(partial, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(partial)
         raise
+
+
+def _replace(partial: str, path: str) -> None:
+    for pause in (0.005, 0.02, 0.1):
+        try:
+            return os.replace(partial, path)
+        except PermissionError:  # Windows replaces no file while a reader or a virus scanner has it open
+            time.sleep(pause)
+    os.replace(partial, path)
 
 
 def sync_files(paths: Iterable[str], *, again: bool = False) -> None:

@@ -146,6 +146,7 @@ class VolumeWriter(StoredVolume):
             layout.create_repeats(self.path, len(self), repeats, self.frame_shape, self.dtype)
             sync_files(map(str, (self.path / "repeats").rglob("zarr.json")))
             self._open_repeats()
+            self._laid_out = True
         elif repeats > self._chunks["repeats/received"].shape[1]:
             for node in layout.PER_REPEAT:
                 self._chunks[node].resize(len(self), repeats)
@@ -236,7 +237,16 @@ class VolumeWriter(StoredVolume):
         for index, *_ in _intact(raw, [key for key in raw.written() if key[0] not in self._held]):
             self._admit(index, (), [raw.path((index,))])
             found.add(index)
+        for node in ("0", "boundaries", "labels/layers/0"):
+            for key in self._chunks[node].written():
+                if key[0] not in self._held:  # a power cut took its frame
+                    Path(self._chunks[node].path(key)).unlink()
+        if self.extent > len(self):
+            self._resize(self.extent)
         self._invalidate(found.union(*map(affected, found)))
+
+    def is_there(self) -> bool:
+        return all(chunks.folder.exists() for chunks in list(self._chunks.values()))
 
     def last_frame_time(self) -> float:
         """When a frame was last added, in seconds of the epoch."""

@@ -2,9 +2,9 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count as numbers
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgpack
 import numpy as np
@@ -15,11 +15,25 @@ from octstream.errors import InputError
 from octstream.stream import wire
 from octstream.stream.keys import KeyPath, attach, secure_client
 
+Item = TypeVar("Item")
+
 WINDOW_MESSAGES, WINDOW_BYTES = 256, 64 * 2**20  # the most that may await a receipt
 
 
 class DeliveryError(ConnectionError):
     """The daemon did not take a message in time, or refused it."""
+
+
+def paced(items: Iterable[Item], rate: float | None) -> Iterator[Item]:
+    """The items at `rate` a second, or as they come."""
+    if rate is not None and not rate > 0:
+        raise InputError(f"the rate must be above zero, not {rate}")
+    due = time.perf_counter()
+    for item in items:
+        if rate:
+            time.sleep(max(due - time.perf_counter(), 0))
+            due = max(due + 1 / rate, time.perf_counter() - 0.1)  # no burst after a stall
+        yield item
 
 
 class Sender:
@@ -83,15 +97,10 @@ class Sender:
 
         Each run of `repeats` B-scans was taken at one position. Give `count` if the number of slices is known.
         """
-        if rate is not None and not rate > 0:
-            raise InputError(f"the rate must be above zero, not {rate}")
         self.wait()
-        due, sent = time.perf_counter(), 0
-        for frame in bscans:
+        sent = 0
+        for frame in paced(bscans, rate):
             index, repeat = divmod(sent, repeats)
-            if rate:
-                time.sleep(max(due - time.perf_counter(), 0))
-                due = max(due + 1 / rate, time.perf_counter() - 0.1)  # no burst after a stall
             marks = {"repeat": repeat, "repeats": repeats} if repeats > 1 else {}
             self.send(volume, index, frame, **fields, **marks)
             sent += 1

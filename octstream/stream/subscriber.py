@@ -100,6 +100,8 @@ class Subscriber:
             if self._cursor is None:
                 self._cursor = header["journal"]
             try:
+                if self._cursor > header["journal"] and self._cursor > journal_size(folder):
+                    self._cursor = 0  # the store folder was emptied
                 if self._cursor < header["journal"] + is_volume:
                     yield from self._catch_up(folder, self._cursor, header["journal"] + is_volume)
             except OSError as error:
