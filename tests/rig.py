@@ -106,11 +106,14 @@ class Daemon:
         places = ["--store", str(self.store), "--http", self.http, "--source", self.source, "--publish", self.publish]
         return [sys.executable, *launch, "serve", *places, *self.options]
 
-    def start(self):
+    def launch(self):
         while self.subscriber and self._hear(0):
             pass
         with self.log.open("ab") as log:
             self.process = psutil.Popen(self.command(), stdout=log, stderr=subprocess.STDOUT, env=os.environ | self.env)
+
+    def start(self):
+        self.launch()
         wait_for(lambda: self.check_alive() and self.get("/healthz")[0] == 200)
         if self.scanner:
             wait_for(lambda: self.scanner.poll(20) and self.scanner.recv() == b"\x01")
