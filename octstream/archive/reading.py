@@ -6,7 +6,7 @@ from octstream.errors import InputError
 from octstream.files import Scan, open_scan
 from octstream.files.bscans import overlaid
 from octstream.files.opening import Source
-from octstream.pipeline.offline import Stack
+from octstream.pipeline.stack import Stack
 from octstream.scan import Acquisition, Frames
 
 

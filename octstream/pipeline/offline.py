@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,8 @@ from octstream.errors import InputError
 from octstream.pipeline.cores import cores
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
-from octstream.scan import MAX_REPEATS, MAX_SLICES, Acquisition, Slice, check_choice, check_frame
+from octstream.pipeline.stack import Stack
+from octstream.scan import Acquisition, Slice, check_choice, check_frame
 
 
 @dataclass(frozen=True)
@@ -23,31 +24,6 @@ class Result:
     boundaries: np.ndarray  # (N, 8, W·upsample) float32: the row at which the layer below begins, or NaN
     labels: np.ndarray  # (N, H, W·upsample) uint8: 1 to 7 the layers, 0 dark and 8 bright regions outside them
     notes: list[dict[str, Any]]  # for each slice: the repeats left out, and where MSBTD's dictionary came from
-
-
-class Stack:
-    """Frames from a sequence of B-scans, in which each run of `repeats` was taken at one position."""
-
-    def __init__(self, bscans: Sequence[np.ndarray] | np.ndarray, repeats: int = 1) -> None:
-        if not isinstance(repeats, int | np.integer) or not 1 <= repeats <= MAX_REPEATS:
-            raise InputError(f"repeats must be a whole number from 1 to {MAX_REPEATS:,}, not {repeats!r}")
-        if len(bscans) % repeats:
-            raise InputError(f"{len(bscans)} B-scans do not divide into runs of {repeats} repeats")
-        self._bscans, self._repeats, self._held = bscans, int(repeats), range(len(bscans) // repeats)
-        if not 1 <= len(self._held) <= MAX_SLICES:
-            raise InputError(f"a volume has 1 to {MAX_SLICES:,} slices, not {len(self._held):,}")
-
-    def held(self) -> range:
-        return self._held
-
-    def repeated(self) -> range:
-        return self._held if self._repeats > 1 else range(0)
-
-    def count(self, index: int) -> int:
-        return self._repeats if index in self._held else 0
-
-    def read(self, index: int) -> Mapping[int, np.ndarray]:
-        return {n: self._bscans[index * self._repeats + n] for n in range(self.count(index))}
 
 
 def slices(job: Job, indices: Iterable[int], threads: int | None = None) -> Iterator[tuple[int, Slice]]:

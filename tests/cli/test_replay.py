@@ -8,7 +8,7 @@ from PIL import Image
 
 import octstream
 from octstream.files.writing import Layout, write_volume
-from octstream.pipeline.offline import Stack
+from octstream.pipeline.stack import Stack
 from octstream.scan import Acquisition
 from octstream.store.whole import write_volume as write_store
 from tests.rig import Daemon, free_address

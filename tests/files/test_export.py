@@ -10,7 +10,7 @@ from PIL import Image
 from octstream import InputError
 from octstream.files import open_scan
 from octstream.files.export import export
-from octstream.pipeline.offline import Stack
+from octstream.pipeline.stack import Stack
 from octstream.scan import Acquisition, Slice
 from octstream.store.whole import write_volume
 

@@ -7,7 +7,7 @@ import zarr
 from ome_zarr_models.v05 import Image, ImageLabel
 
 import octstream
-from octstream.pipeline.offline import Stack
+from octstream.pipeline.stack import Stack
 from octstream.scan import Acquisition, Slice
 from octstream.store.whole import write_volume
 

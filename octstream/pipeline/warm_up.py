@@ -1,0 +1,25 @@
+"""Load or compile the kernels by running a tiny scan, so that the first real frame does not wait for them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from octstream.pipeline.job import Job
+from octstream.pipeline.recipe import Recipe
+from octstream.pipeline.stack import Stack
+from octstream.recon.jit import on_compile
+from octstream.scan import Acquisition
+
+
+def sketch() -> np.ndarray:
+    """Three noisy frames, with just enough of a retina, and of padding, to reach every kernel."""
+    ascan = np.repeat([60, 180, 120, 90, 120, 75, 210, 130, 60], [20, 5, 16, 8, 7, 20, 14, 16, 22])
+    frames = ascan[:, None] + np.random.default_rng(0).normal(0, 15, (3, len(ascan), 64))
+    frames[:, :4] = 0
+    return frames.clip(0, 255).astype(np.uint8)
+
+
+def warm_up(recipe: Recipe, compiling: Callable[[], object]) -> None:
+    with on_compile(compiling):
+        for factor in recipe.profile.settings.factors:
+            Job(recipe, Acquisition(factor), Stack(sketch())).compute(1)

@@ -1,0 +1,138 @@
+"""From a frame as any scanner gives it to a B-scan as the methods want it, and back.
+
+The methods want float32 on a logarithmic scale, about one speckle to a pixel, and nothing but tissue and noise.
+They measure everything against the noise, so gain and offset need no undoing.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from octstream.recon import noise as noises
+from octstream.recon.hidden import fill_hidden, hide_outside, hide_padding
+from octstream.recon.noise import Noise
+from octstream.recon.plane import as_plane
+from octstream.recon.resample import strip_width, strips, widen
+from octstream.scan import Acquisition
+
+_SANE = 1e15  # squares of anything larger overflow float32
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a frame differs from a B-scan. Those of one window must share it."""
+
+    linear: bool
+    binning: tuple[int, int]  # rows and columns of the frame in a pixel of the B-scan
+
+
+@dataclass(frozen=True)
+class BScan:
+    image: np.ndarray  # a plane
+    strips: np.ndarray  # (strip, depth) plane
+    noise: Noise
+    encoding: Encoding
+    frame: np.ndarray
+    hidden: np.ndarray | None  # the frame's padding and dead pixels, for which `image` has stand-ins
+    extremes: tuple[float, float]  # of the other pixels, on the scale of `image`
+
+    @property
+    def strip_width(self) -> int:
+        return strip_width(self.image.shape[1])
+
+
+def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | None = None) -> BScan:
+    """Prepare a frame. Without an `encoding`, the frame's own is worked out."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        image = as_plane(frame)
+    if acquisition.range or frame.dtype.itemsize > 2 or frame.dtype.kind == "f":
+        hide_outside(image, *(acquisition.range or (-1e36, 1e36)))
+    hide_padding(image)
+
+    noise = noises.measure(image)
+    if encoding is not None:
+        linear = encoding.linear
+    else:
+        linear = acquisition.scale == "linear" if acquisition.scale else bool(_looks_linear(image, noise))
+    if linear:
+        _take_logarithm(image)
+        noise = noises.measure(image)
+
+    reach = 1.5 * (noise.peak - noise.floor) + 8 * float(noise.sigmas.max())
+    count, low, high = hide_outside(image, max(noise.floor - reach, -_SANE), min(noise.peak + reach, _SANE))
+    encoding = encoding or Encoding(linear, _binning(image, noise))
+    hidden = np.isnan(image) if count else None
+    if encoding.binning != (1, 1):
+        noise = noises.measure(_binned(image, encoding))
+    if hidden is not None:
+        fill_hidden(image, hidden, min(max(noise.floor, -_SANE), _SANE))
+    if encoding.binning != (1, 1):
+        image = _binned(image, encoding)
+    return BScan(image, strips(image, strip_width(image.shape[1])), noise, encoding, frame, hidden, (low, high))
+
+
+def encode(image: np.ndarray, bscan: BScan, upsample: int = 1, dtype: np.dtype | None = None) -> np.ndarray:
+    """The plane `image`, made from `bscan`, at the size and scale and in the dtype of its frame. Spoils the plane."""
+    dtype = dtype or bscan.frame.dtype
+    depth, width = bscan.frame.shape
+    rows, columns = bscan.encoding.binning
+    if rows > 1:
+        image = strips(widen(strips(image, 1), depth, rows, (rows - 1) / 2, cubic=True), 1)
+    if columns > 1:
+        image = widen(image, width * upsample, columns, upsample * (columns - 1) / 2, cubic=True)
+    low, high = bscan.extremes
+    if low > high:
+        image[...] = -np.inf if bscan.encoding.linear else 0  # the whole frame is hidden
+    else:
+        np.clip(image, np.float32(low), np.float32(high), out=image)
+    if bscan.encoding.linear:
+        np.exp(image, out=image)
+    if dtype.kind != "f":
+        np.rint(image, out=image)
+        if dtype.itemsize > 2:  # float32 rounds the largest of these up, out of the type
+            np.minimum(image, np.nextafter(np.float32(np.iinfo(dtype).max), np.float32(0)), out=image)
+    frame = image.astype(dtype)
+    if bscan.hidden is not None:
+        kept = bscan.hidden & np.isfinite(bscan.frame)
+        for phase in range(upsample):
+            np.copyto(frame[:, phase::upsample], bscan.frame, where=kept, casting="unsafe")
+    return frame
+
+
+def _looks_linear(image: np.ndarray, noise: Noise) -> bool:
+    """Linear intensity is never negative, spans a wide ratio, and its speckle grows with it."""
+    if noise.floor < 0 or noise.peak < 3 * noise.floor:
+        return False
+    levels, sigmas = noise.levels, noise.sigmas
+    growth = math.log(sigmas[3] / sigmas[1]) / math.log(levels[3] / levels[1])
+    if growth > 0.7 and noise.peak > 5 * noise.floor:
+        return True
+    # Clipping and few samples can hide the growth, but speckle also has a long bright tail there, and a dark one in dB.
+    step = max(1, len(image) // 64)
+    rows = image[::step, : image.shape[1] // 8 * 8].reshape(-1, 8)
+    rows = rows[rows.mean(axis=1) > levels[0] + 0.15 * (levels[-1] - levels[0])]
+    return len(rows) > 20 and np.mean(rows < rows.mean(axis=1, keepdims=True)) > 0.555
+
+
+def _take_logarithm(image: np.ndarray) -> None:
+    sample = image[::3, ::3]
+    positive = sample[sample > 0]
+    least = positive.min() if len(positive) else 1
+    if (sample <= 0).any() and len(positive):  # what was rounded to nothing is taken as the faintest that was not
+        least = np.partition(positive, len(positive) // 200)[len(positive) // 200]
+    np.log(np.maximum(image, least, out=image), out=image)
+
+
+def _binning(image: np.ndarray, noise: Noise) -> tuple[int, int]:
+    """Where a speckle covers several pixels so does every detail, and binning loses neither."""
+    if noise.typical < 0.03 * (noise.peak - noise.floor):
+        return 1, 1  # too clean to tell speckle from texture
+    rows, columns = (
+        max(1, min(int(grain / 0.7), side // 32)) for grain, side in zip(noises.grain(image), image.shape, strict=True)
+    )
+    return rows, columns
+
+
+def _binned(image: np.ndarray, encoding: Encoding) -> np.ndarray:
+    return strips(strips(image, encoding.binning[1]), encoding.binning[0])

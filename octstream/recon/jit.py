@@ -1,0 +1,42 @@
+"""The one place that sets how kernels are compiled."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Full fastmath would break every test for NaN. Kernels run on the caller's threads, so none is `parallel`.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
+
+
+def kernel(function: F) -> F:
+    """Compile on first use, and keep the machine code on disk."""
+    return numba.njit(cache=True, **_OPTIONS)(function)
+
+
+def inline(function: F) -> F:
+    """A step of a kernel, compiled into its caller. It must lie in the caller's file, or the cache misses edits."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
+@contextmanager
+def on_compile(notify: Callable[[], object]) -> Iterator[None]:
+    """Call `notify` once if a kernel has to be compiled, and not just loaded, within the block."""
+
+    class Listener(event.Listener):
+        told = False
+
+        def on_start(self, _: event.Event) -> None:
+            if not self.told:
+                self.told = True
+                notify()
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

@@ -1,0 +1,171 @@
+"""What lies outside the layers: dark and bright regions, and the background that is smoothed and not reconstructed.
+
+All of it is worked out on cells, which are `CELL_ROWS` rows of one strip.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from octstream.recon.jit import kernel
+from octstream.recon.noise import Noise
+from octstream.recon.plane import blur, plane
+from octstream.recon.resample import deepen, widen
+from octstream.recon.settings import Background
+from octstream.recon.simd import LANES, higher, if_less, load, lower, ramp, splat, store, total
+from octstream.recon.taps import gaussian
+from octstream.scan import BRIGHT
+
+CELL_ROWS = 4
+_SOFT, _FINE = (gaussian(1.0), gaussian(1.2)), (gaussian(0.4), gaussian(0.8))
+_FINE_GAIN = math.sqrt(float(_FINE[0] @ _FINE[0]) * float(_FINE[1] @ _FINE[1]))
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Planes of cells."""
+
+    variance: np.ndarray  # of one frame's noise
+    retina: np.ndarray  # 1 in the layers, 0 outside
+    brightness: np.ndarray  # above zero in the bright region
+    tissue: np.ndarray  # 1 where the image is reconstructed, 0 where it is `background`
+    background: np.ndarray
+
+
+def find_regions(
+    cells: np.ndarray,
+    own: np.ndarray,
+    samples: float,
+    noise: Noise,
+    extent: np.ndarray,
+    settings: Background | None,
+    strength: float,
+) -> Regions:
+    """`cells` are the window's, each the mean of `samples` pixels, and `own` the slice's.
+
+    `extent` is the retina's first and last row in each strip, with the first below the last where there is none.
+    """
+    soft = blur(cells, *_SOFT, "soft cells")
+    variance, retina, brightness, tissue, background = plane((5, *cells.shape), "regions")
+    dim = (0.0, 0.0) if settings is None else settings.dim
+    floor = noise.floor + 0.08 * (noise.peak - noise.floor)  # the floor is that of the darkest rows
+    span = max(noise.peak - floor, noise.typical)
+    _classify(soft, noise.levels, noise.sigmas, extent, floor + dim[0] * span, dim[1] * span, variance, retina, tissue)
+    split = _two_means(soft, retina, noise.floor, noise.peak, 4 * noise.sigmas[0] / math.sqrt(8 * samples))
+    np.subtract(soft, np.float32(min(split, 1e30)), out=brightness)
+    if settings is None:
+        tissue[...], background[...] = 1, 0
+        return Regions(variance, retina, brightness, tissue, background)
+
+    # A floater or a membrane is as dark as the vitreous on the whole, but stands out from its surroundings.
+    sigmas = settings.blur[0] * math.sqrt(strength), settings.blur[1] * math.sqrt(strength)
+    _smooth_between(cells, tissue, sigmas, background)
+    first, more = (strength * _FINE_GAIN / math.sqrt(samples) * times for times in settings.detail)
+    _add_detail(blur(cells, *_FINE, "soft cells"), background, variance, first, more, tissue)
+    _smooth_between(cells, tissue, sigmas, background)
+
+    # Neighbours lend the background their smoothness, and not their brightness.
+    np.subtract(own, cells, out=soft)
+    background += blur(soft, 8.0, 8.0, "own brightness")
+    return Regions(variance, retina, brightness, tissue, background)
+
+
+@kernel
+def _classify(
+    soft: np.ndarray,
+    levels: np.ndarray,
+    sigmas: np.ndarray,
+    extent: np.ndarray,
+    dim: float,
+    span: float,
+    variance: np.ndarray,
+    retina: np.ndarray,
+    tissue: np.ndarray,
+) -> None:
+    for z in range(soft.shape[0]):
+        row = CELL_ROWS * (z + 0.5) - 0.5
+        for x in range(0, soft.shape[1], LANES):
+            level, sigma = load(soft, (z, x)), splat(sigmas[0])
+            for k in range(1, len(levels)):
+                share = (level - levels[k - 1]) * (1 / (levels[k] - levels[k - 1]))
+                sigma += lower(higher(share, 0), 1) * (sigmas[k] - sigmas[k - 1])
+            store(variance, (z, x), sigma * sigma)
+            inside = lower(row - load(extent, (0, x)), load(extent, (1, x)) - row) * (1 / CELL_ROWS) + 1
+            inside = lower(higher(inside, 0), 1)
+            store(retina, (z, x), inside)
+            store(tissue, (z, x), higher(lower(higher((level - dim) * (1 / span), 0), 1), inside))
+
+
+@kernel
+def _two_means(soft: np.ndarray, retina: np.ndarray, floor: float, peak: float, noise: float) -> float:
+    """k-means with K=2 on the brightness of the patches outside the retina: the level that parts the two clusters.
+
+    Infinite if the clusters are no further apart than `noise`.
+    """
+    dark, bright = floor, floor + 0.4 * (peak - floor)
+    for _ in range(6):
+        split = (dark + bright) / 2
+        dark_sum = dark_count = bright_sum = bright_count = splat(0)
+        for z in range(soft.shape[0]):
+            for x in range(0, soft.shape[1], LANES):
+                outside = if_less(ramp() + x, soft.shape[1], if_less(load(retina, (z, x)), 0.01, 1, 0), 0)
+                level = if_less(0, outside, load(soft, (z, x)) - split, 0)
+                below = if_less(level, 0, outside, 0)
+                dark_sum, dark_count = dark_sum + lower(level, 0), dark_count + below
+                bright_sum, bright_count = bright_sum + higher(level, 0), bright_count + outside - below
+        if total(dark_count):
+            dark = split + total(dark_sum) / total(dark_count)
+        if total(bright_count):
+            bright = split + total(bright_sum) / total(bright_count)
+    return (dark + bright) / 2 if bright - dark > noise else np.inf
+
+
+def _smooth_between(cells: np.ndarray, tissue: np.ndarray, sigmas: tuple[float, float], result: np.ndarray) -> None:
+    """Blur the cells that are not tissue, so that none of its brightness bleeds out."""
+    weight = np.subtract(np.float32(1.002), tissue, out=plane(cells.shape, "weight"))
+    total_weight = blur(weight, *sigmas, "total weight")
+    weight *= cells
+    np.divide(blur(weight, *sigmas, "weighted"), total_weight, out=result)
+
+
+@kernel
+def _add_detail(
+    fine: np.ndarray, background: np.ndarray, variance: np.ndarray, first: float, more: float, tissue: np.ndarray
+) -> None:
+    whole = first + more
+    for z in range(fine.shape[0]):
+        for x in range(0, fine.shape[1], LANES):
+            departure = load(fine, (z, x)) - load(background, (z, x))
+            share = (departure * departure / load(variance, (z, x)) - first**2) * (1 / (whole**2 - first**2))
+            store(tissue, (z, x), higher(lower(share, 1), load(tissue, (z, x))))
+
+
+def to_pixels(
+    cells: np.ndarray, rows: np.ndarray, strip_width: int, result: np.ndarray, upsample: int = 1
+) -> np.ndarray:
+    """Interpolate a plane of cells to those rows of the B-scan, at `upsample` times its width."""
+    wide = widen(cells, result.shape[1], strip_width * upsample, upsample * (strip_width - 1) / 2, scratch="wide cells")
+    return deepen(wide, rows, CELL_ROWS, result)
+
+
+@kernel
+def label(tops: np.ndarray, bottoms: np.ndarray, rows: np.ndarray, image: np.ndarray) -> None:
+    """Turn a plane that is above zero in the bright region into labels. Its row z is row `rows[z]` of the B-scan.
+
+    Layer k + 1 takes the rows of each column from `tops[k]` up to `bottoms[k]`, which are planes.
+    """
+    first, last = np.inf, -np.inf
+    for k in range(len(tops)):
+        for x in range(tops.shape[1]):
+            if tops[k, x] < bottoms[k, x]:
+                first, last = min(first, tops[k, x]), max(last, bottoms[k, x])
+    for z in range(len(rows)):
+        row = rows[z] + 0.5
+        for x in range(0, image.shape[1], LANES):
+            labels = if_less(0, load(image, (z, x)), BRIGHT, 0)
+            if first <= row <= last:
+                for k in range(len(tops)):
+                    inside = if_less(row, load(bottoms, (k, x)), k + 1, labels)
+                    labels = if_less(row, load(tops, (k, x)), labels, inside)
+            store(image, (z, x), labels)

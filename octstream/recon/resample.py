@@ -1,0 +1,91 @@
+"""Between a plane and its coarse forms: strips of a few A-scans, and cells of a few rows of a strip."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from octstream.recon.jit import kernel
+from octstream.recon.plane import plane
+from octstream.recon.simd import LANES, load, peek, poke, splat, store
+
+STRIPS = 112  # about as many in a B-scan of any width: some 50 µm each, over which a layer is straight
+
+
+def strip_width(width: int) -> int:
+    return max(2, round(width / STRIPS))
+
+
+def strips(image: np.ndarray, width: int, scratch: str | None = None) -> np.ndarray:
+    """The mean A-scan of each `width` columns, as a (strip, depth) plane. The last strip may overlap its neighbour.
+
+    Strips of strips are cells, the right way up again.
+    """
+    result = plane((-(-image.shape[1] // width), image.shape[0]), scratch)
+    _strips(image, width, result)
+    return result
+
+
+@kernel
+def _strips(image: np.ndarray, width: int, result: np.ndarray) -> None:
+    depth, columns = image.shape
+    sums = np.empty(columns + 2 * LANES, np.float32)
+    for z in range(depth):
+        for x in range(0, columns - width + 1, 2 * LANES):
+            a = b = splat(0)
+            for k in range(width):
+                a += load(image, (z, x + k))
+                b += load(image, (z, x + k + LANES))
+            store(sums, (x,), a * (1 / width))
+            store(sums, (x + LANES,), b * (1 / width))
+        for strip in range(result.shape[0]):
+            poke(result, (strip, z), peek(sums, (min(strip * width, columns - width),)))
+
+
+@lru_cache(maxsize=64)
+def _interpolator(count: int, columns: int, step: int, first: float, cubic: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each vector of output columns: its first source sample, and the weight of each from there on."""
+    position = np.clip((np.arange(-(-columns // LANES) * LANES) - first) / step, 0, count - 1).reshape(-1, LANES)
+    reach = 2 if cubic else 1
+    starts = np.floor(position[:, 0]).astype(np.int64) + 1 - reach
+    terms = int((np.ceil(position[:, -1]) - starts).max()) + reach
+    d = abs(position[:, None, :] - (starts[:, None] + np.arange(terms))[:, :, None])
+    catmull_rom = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2) * (d < 2)
+    return starts, (catmull_rom if cubic else np.maximum(1 - d, 0)).astype(np.float32)
+
+
+def widen(
+    image: np.ndarray, columns: int, step: int, first: float, *, cubic: bool = False, scratch: str | None = None
+) -> np.ndarray:
+    """Interpolate each row of a plane to `columns`, its sample k lying at column `first + k * step`."""
+    result = plane((len(image), columns), scratch)
+    _widen(image, *_interpolator(image.shape[1], columns, step, first, cubic), result)
+    return result
+
+
+@kernel
+def _widen(image: np.ndarray, starts: np.ndarray, weights: np.ndarray, result: np.ndarray) -> None:
+    last = image.shape[1] - 1
+    for z in range(image.shape[0]):
+        for vector in range(len(starts)):
+            value = splat(0)
+            for k in range(weights.shape[1]):
+                value += peek(image, (z, min(max(starts[vector] + k, 0), last))) * load(weights, (vector, k, 0))
+            store(result, (z, vector * LANES), value)
+
+
+def deepen(image: np.ndarray, rows: np.ndarray, step: int, result: np.ndarray) -> np.ndarray:
+    """Fill `result` with the given rows of the image whose blocks of `step` rows have the plane's rows as means."""
+    _deepen(image, rows, step, result)
+    return result
+
+
+@kernel
+def _deepen(image: np.ndarray, rows: np.ndarray, step: int, result: np.ndarray) -> None:
+    last = image.shape[0] - 1
+    for z in range(len(rows)):
+        position = min(max((rows[z] + 0.5) / step - 0.5, 0.0), last)
+        above = int(position)
+        below, share = min(above + 1, last), position - above
+        for x in range(0, image.shape[1], LANES):
+            a = load(image, (above, x))
+            store(result, (z, x), a + share * (load(image, (below, x)) - a))
