@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -57,7 +58,7 @@ class Batch:
         if found.problem:
             raise InputError(found.problem)
         output, receipt = self.output(found), self.folder / RECEIPTS / f"{found.name}{self.suffix}.json"
-        made_from = json.dumps({"input": _fingerprint(found), "settings": self._settings()}).encode()
+        made_from = json.dumps({"input": _fingerprint(found), "settings": self._settings}).encode()
         if output.exists() and receipt.exists() and receipt.read_bytes() == made_from:
             return Outcome(found, "done before")
         if output.exists() and not self.overwrite:
@@ -76,7 +77,7 @@ class Batch:
         count, more = enhance_file(
             found.members or found.path,
             output,
-            Recipe.restore(*self.record),
+            self._recipe,
             replace(self.reading, series=found.series),
             overwrite=replacing,
             threads=threads,
@@ -86,6 +87,11 @@ class Batch:
             write_whole(str(receipt), made_from, durable=True)
         return Outcome(found, "enhanced", count, cautions + more)
 
+    @cached_property
+    def _recipe(self) -> Recipe:
+        return Recipe.restore(*self.record)
+
+    @cached_property
     def _settings(self) -> str:
         attributes, arrays = self.record
         said = [{name: value for name, value in attributes.items() if name != "version"}, asdict(self.reading)]

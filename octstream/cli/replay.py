@@ -29,7 +29,7 @@ def replay(
     INPUT is anything that `enhance` reads. The profile and the method are those of the daemon.
     """
     from octstream.archive.reading import Reading
-    from octstream.stream.sender import Sender
+    from octstream.stream.sender import Sender, paced
 
     reading = Reading(**settings)
     with reading.open(source) as scan:
@@ -45,9 +45,7 @@ def replay(
             options.say(f"Waiting for a daemon on {bind}")
             sender.wait()
             start = time.perf_counter()
-            for sent, (index, repeat, repeats, bscan) in enumerate(options.progress(bscans, total, "B-scan")):
-                if rate:
-                    time.sleep(max(start + sent / rate - time.perf_counter(), 0))
+            for index, repeat, repeats, bscan in options.progress(paced(bscans, rate), total, "B-scan"):
                 marks = {"repeat": repeat, "repeats": repeats} if repeats > 1 else {}
                 sender.send(volume, index, bscan, **fields, **marks)
             sender.end(volume, count)
