@@ -1,17 +1,22 @@
 """Enhance one scan from file to file, holding a few slices at a time."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from octstream.archive.reading import Reading
+from octstream.files import Scan
+from octstream.files.arrays import BLOCK_BYTES
 from octstream.files.export import derivation
 from octstream.files.opening import Source
 from octstream.files.outputs import whole
 from octstream.files.writing import VOLUME_SUFFIXES, Layout, suffix_among, write_volume
+from octstream.pipeline.cores import cores
 from octstream.pipeline.job import Job
 from octstream.pipeline.offline import slices
 from octstream.pipeline.recipe import Recipe
@@ -45,6 +50,7 @@ def enhance_file(
             closing(_made(recipe, job, held, threads, compiling, progress)) as made,
         ):
             if suffix == ".ome.zarr":
+                _remember(scan, (2 * (threads or cores()) + job.reach + 2) * reading.repeats)
                 write_store(path, scan.name, frames, scan.acquisition, record, made, count=count, meta=scan.store_meta)
             else:
                 shape = (count, scan.shape[1], scan.shape[2] * scan.acquisition.upsample)
@@ -52,6 +58,11 @@ def enhance_file(
                 layout = Layout(shape, scan.dtype, scan.acquisition.output_spacing_um, scan.identity, story)
                 write_volume(path, _with_blanks(made, layout), layout)
         return len(held), scan.cautions
+
+
+def _remember(scan: Scan, count: int) -> None:
+    """A store takes each raw frame a few slices after the job did, and a PNG costs as much to decode as to enhance."""
+    scan.read = lru_cache(min(count, BLOCK_BYTES // (math.prod(scan.shape[1:]) * scan.dtype.itemsize)))(scan.read)
 
 
 def _made(

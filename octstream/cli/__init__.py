@@ -8,6 +8,7 @@ from octstream import __version__
 from octstream.cli.batch import batch
 from octstream.cli.demo import demo
 from octstream.cli.enhance import enhance
+from octstream.cli.evaluate import evaluate
 from octstream.cli.export import export
 from octstream.cli.keys import keys
 from octstream.cli.replay import replay
@@ -27,6 +28,8 @@ class Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
+        except BrokenPipeError:  # as after `| head`, which click ends quietly
+            raise
         except (InputError, OSError) as error:
             raise BadInput(str(error)) from error
 
@@ -47,3 +50,4 @@ main.add_command(enhance)
 main.add_command(replay)
 main.add_command(export)
 main.add_command(batch)
+main.add_command(evaluate)
