@@ -12,7 +12,7 @@ setup: .venv/installed .venv/kernels
 	touch $@
 
 # numba's cache misses an edit to a function that a kernel takes from another file.
-.venv/kernels: $(wildcard octstream/recon/jit.py octstream/recon/simd.py) | .venv/installed
+.venv/kernels: $(wildcard octstream/recon/*.py) | .venv/installed
 	rm -f octstream/recon/__pycache__/*.nb[ic]
 	touch $@
 

@@ -14,6 +14,7 @@ from octstream.recon.taps import gaussian, mixed
 
 _REACH = LANES  # rows either way that a strip may move, beyond the shift of the whole B-scan
 _RELATED, _UNRELATED = 0.28, 0.42
+_SAME_NOISE = 1.3  # variances this close differ only by the error of measuring them
 _BAND_PASS = mixed((1, gaussian(1.0)), (-1, gaussian(6.0)))
 
 
@@ -27,8 +28,8 @@ class Landmarks:
 
 def landmarks(strips: np.ndarray) -> Landmarks:
     layering = blur(strips, 0.0, _BAND_PASS)
-    some = layering[:: max(1, len(layering) // 12)]
-    return Landmarks(layering, np.fft.rfft(some, 1 << (3 * strips.shape[1] // 2).bit_length()))
+    some = layering[:: max(1, len(layering) // 8)]
+    return Landmarks(layering, np.fft.rfft(some, -(-3 * strips.shape[1] // 256) * 128))
 
 
 def depth_shifts(moving: Landmarks, fixed: Landmarks) -> np.ndarray:
@@ -42,7 +43,7 @@ def depth_shifts(moving: Landmarks, fixed: Landmarks) -> np.ndarray:
     fit = blur(fit, 2.0, 0.0, "gain")
     fit *= np.float32(1 / max(float(fit.max(axis=1).mean()), 1e-30))
     path, _ = best_path(fit, np.zeros(count), np.full(count, 2.0 * _REACH), 0.15, 2)
-    return smooth(path, gaussian(1.5)) + whole - _REACH
+    return smooth(path, gaussian(3.0)) + whole - _REACH
 
 
 @kernel
@@ -66,6 +67,11 @@ class Match:
     difference: np.ndarray  # (strip, depth) plane: the aligned neighbour less the slice
     offset: float  # how much brighter its tissue is
     trust: float  # 1 for the same tissue, down to 0 for a blink, a saccade or a place too far away
+    noise: float  # its variance, relative to the slice's: 1 unless one of them is an average of repeats
+
+    @property
+    def weight(self) -> float:
+        return self.trust / self.noise
 
 
 def match(moving: BScan, moving_marks: Landmarks, fixed: BScan, fixed_marks: Landmarks) -> Match:
@@ -74,13 +80,15 @@ def match(moving: BScan, moving_marks: Landmarks, fixed: BScan, fixed_marks: Lan
     difference, noise = plane(fixed.strips.shape), fixed.noise
     tissue = noise.floor + max(0.2 * (noise.peak - noise.floor), 3 * noise.typical / math.sqrt(4 * fixed.strip_width))
     count, offset, residual, contrast = _subtract(moving.strips, fixed.strips, shifts, tissue, difference)
+    ratio = (moving.noise.typical / noise.typical) ** 2
+    ratio = min(ratio * _SAME_NOISE, max(ratio / _SAME_NOISE, 1.0))
     if count < 0.01 * fixed.strips.size / 4:  # neither shows anything, and nothing says that they belong together
-        return Match(shifts, difference, 0.0, 0.0)
+        return Match(shifts, difference, 0.0, 0.0, ratio)
     residual -= (noise.typical**2 + moving.noise.typical**2) / (4 * fixed.strip_width)
     # The next slice lies nearly parallel. Another place's retina can be bent onto this one, but only by bending it.
     thickness = 4 * count / len(shifts)
     unlike = (residual + 0.2 * offset**2) / max(contrast, 1e-30) + 5 * float(shifts.std()) / thickness
-    return Match(shifts, difference, offset, min(max((_UNRELATED - unlike) / (_UNRELATED - _RELATED), 0.0), 1.0))
+    return Match(shifts, difference, offset, min(max((_UNRELATED - unlike) / (_UNRELATED - _RELATED), 0.0), 1.0), ratio)
 
 
 @kernel

@@ -11,9 +11,11 @@ import numpy as np
 
 from octstream.recon import noise as noises
 from octstream.recon.hidden import fill_hidden, hide_outside, hide_padding
+from octstream.recon.jit import kernel
 from octstream.recon.noise import Noise
 from octstream.recon.plane import as_plane
 from octstream.recon.resample import strip_width, strips, widen
+from octstream.recon.simd import LANES, higher, load, lower, nearest, store
 from octstream.scan import Acquisition
 
 _SANE = 1e15  # squares of anything larger overflow float32
@@ -85,19 +87,26 @@ def encode(image: np.ndarray, bscan: BScan, upsample: int = 1, dtype: np.dtype |
     if low > high:
         image[...] = -np.inf if bscan.encoding.linear else 0  # the whole frame is hidden
     else:
-        np.clip(image, np.float32(low), np.float32(high), out=image)
+        _limit(image, low, high, dtype.kind != "f" and not bscan.encoding.linear)
     if bscan.encoding.linear:
         np.exp(image, out=image)
-    if dtype.kind != "f":
-        np.rint(image, out=image)
-        if dtype.itemsize > 2:  # float32 rounds the largest of these up, out of the type
-            np.minimum(image, np.nextafter(np.float32(np.iinfo(dtype).max), np.float32(0)), out=image)
+    if dtype.kind != "f" and (bscan.encoding.linear or dtype.itemsize > 2):
+        limits = np.iinfo(dtype)  # float32 rounds the largest of a wide type up, out of that type
+        _limit(image, float(limits.min), float(limits.max - (limits.max >> 23)), True)
     frame = image.astype(dtype)
     if bscan.hidden is not None:
         kept = bscan.hidden & np.isfinite(bscan.frame)
         for phase in range(upsample):
             np.copyto(frame[:, phase::upsample], bscan.frame, where=kept, casting="unsafe")
     return frame
+
+
+@kernel
+def _limit(image: np.ndarray, low: float, high: float, whole: bool) -> None:
+    for z in range(len(image)):
+        for x in range(0, image.shape[1], LANES):
+            value = lower(higher(load(image, (z, x)), low), high)
+            store(image, (z, x), nearest(value) if whole else value)
 
 
 def _looks_linear(image: np.ndarray, noise: Noise) -> bool:

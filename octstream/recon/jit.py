@@ -19,7 +19,7 @@ def kernel(function: F) -> F:
 
 
 def inline(function: F) -> F:
-    """A step of a kernel, compiled into its caller. It must lie in the caller's file, or the cache misses edits."""
+    """A step of a kernel, compiled into its caller."""
     return numba.njit(inline="always", **_OPTIONS)(function)
 
 

@@ -7,27 +7,37 @@ import numpy as np
 
 from octstream.recon.align import Match
 from octstream.recon.bscan import BScan
+from octstream.recon.jit import kernel
 from octstream.recon.plane import as_plane, plane
-from octstream.recon.regions import CELL_ROWS, Regions, find_regions, label, to_pixels
+from octstream.recon.regions import CELL_ROWS, Regions, find_regions, label, slopes
 from octstream.recon.resample import deepen, strips, widen
-from octstream.recon.segment import Layers, refine, segment
+from octstream.recon.segment import BRUCH, ILM, IS_OS, OPL_ONL, Layers, refine, segment
 from octstream.recon.settings import Background
+from octstream.recon.simd import LANES, higher, if_less, load, lower, peek, poke, store
 from octstream.recon.stages import stage
 
 
 @dataclass(frozen=True)
 class Layout:
-    bscan: BScan
-    layers: Layers | None
-    regions: Regions  # in this thread's scratch planes
+    """Its planes are this thread's scratch, and last until the thread's next `survey`."""
 
-    def across(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Interpolate a value of each strip to columns of the B-scan."""
+    bscan: BScan
+    pooled: np.ndarray  # the strips of the aligned window's mean
+    layers: Layers | None
+    regions: Regions
+
+    def across(self, values: np.ndarray) -> np.ndarray:
+        """Interpolate a value of each strip to the columns of the B-scan."""
         width = self.bscan.strip_width
-        return np.interp(columns, np.arange(len(values)) * width + (width - 1) / 2, values)
+        return np.interp(np.arange(self.bscan.image.shape[1]), np.arange(len(values)) * width + (width - 1) / 2, values)
+
+    def widened(self, cells: np.ndarray, upsample: int = 1, scratch: str = "wide cells") -> np.ndarray:
+        """Interpolate a plane of cells to the columns of the B-scan, at `upsample` times its width."""
+        return _widened(cells, self.bscan.image.shape[1], self.bscan.strip_width, upsample, scratch)
 
     def expand(self, cells: np.ndarray, rows: np.ndarray, result: np.ndarray, upsample: int = 1) -> np.ndarray:
-        return to_pixels(cells, rows, self.bscan.strip_width, result, upsample)
+        """Interpolate a plane of cells to these rows of the B-scan."""
+        return deepen(self.widened(cells, upsample), rows, CELL_ROWS, result)
 
     def tissue_rows(self) -> np.ndarray:
         """The rows that have tissue, and a few around them, in order from the vitreous to the sclera."""
@@ -35,36 +45,33 @@ class Layout:
         rows = np.flatnonzero(np.repeat(busy, CELL_ROWS)[: len(self.bscan.image)])
         return rows[::-1].copy() if self.layers and self.layers.flipped else rows
 
+    def slopes(self, rows: np.ndarray) -> np.ndarray | None:
+        """The layers' slope at each 16 columns of these rows, with the retina upright."""
+        if self.layers is None:
+            return None
+        cells = np.empty((len(self.regions.tissue), -(-self.bscan.image.shape[1] // LANES)), np.float32)
+        slopes(self.layers.rows[[ILM, OPL_ONL, IS_OS, BRUCH]], self.bscan.strip_width, cells)
+        return cells[(self.layers.depth - 1 - rows if self.layers.flipped else rows) // CELL_ROWS]
+
     def labels(self, rows: np.ndarray, result: np.ndarray) -> np.ndarray:
         """Fill a plane with the labels of these rows, for choosing dictionaries: any clear detail counts as bright."""
         clear = plane(self.regions.tissue.shape, "clear")
-        clear[...] = self.regions.brightness > 0
+        np.greater(self.regions.brightness, 0, out=clear)
         if self.regions.tissue.min() < 1:
             np.maximum(clear, self.regions.tissue, out=clear)
         clear -= 0.5
-        self.expand(clear, rows, result)
-        label(*_spans(self.layers, result.shape[1], 1, self.bscan.strip_width, 1)[1:], rows, result)
+        result[...] = _labelled(clear, self.layers, rows, result.shape[1], 1, self.bscan.strip_width, 1)[1]
         return result
 
     def finish(self, image: np.ndarray, upsample: int) -> tuple[np.ndarray, np.ndarray]:
         """Segment the enhanced plane again (section IV-I). Returns the frame's boundaries and labels."""
         bscan = self.bscan
         (depth, width), (row_bin, column_bin) = bscan.frame.shape, bscan.encoding.binning
-        step, rows = bscan.strip_width * column_bin, np.arange(depth)
         with stage("segment"):
-            layers = self.layers and refine(self.layers, strips(image, bscan.strip_width * upsample, "enhanced strips"))
-            boundaries, tops, bottoms = _spans(layers, width * upsample, row_bin, step, upsample)
+            layers = self.layers and refine(self.layers, image, bscan.strip_width * upsample)
         with stage("regions"):
-            wide = widen(
-                self.regions.brightness,
-                width * upsample,
-                step * upsample,
-                upsample * (step - 1) / 2,
-                scratch="wide cells",
-            )
-            labels = deepen(wide, rows, CELL_ROWS * row_bin, plane((depth, width * upsample), "labels"))
-            label(tops, bottoms, rows, labels)
-            return boundaries, labels.astype(np.uint8)
+            step = bscan.strip_width * column_bin
+            return _labelled(self.regions.brightness, layers, np.arange(depth), width, row_bin, step, upsample)
 
 
 def survey(
@@ -72,38 +79,65 @@ def survey(
 ) -> Layout:
     """Segment a slice with the help of its aligned neighbours, whose mean is far cleaner than it is."""
     with stage("segment"):
-        pooled = as_plane(bscan.strips, "pooled")
-        trusts = np.array([1.0, *(found.trust for found in matches)])
+        pooled, noise = as_plane(bscan.strips, "pooled"), bscan.noise
+        total = 1 + sum(found.weight for found in matches)
         for found in matches:
-            pooled += np.float32(found.trust / trusts.sum()) * found.difference
-        samples = bscan.strip_width * float(trusts.sum() ** 2 / (trusts @ trusts))
-        noise = bscan.noise
-        layers = segment(
-            pooled, noise.floor, noise.typical / samples**0.5, depth_um and depth_um * bscan.encoding.binning[0]
-        )
+            _add(found.difference, found.offset, found.weight / total, pooled)
+        samples = bscan.strip_width * total**2 / (1 + sum(found.weight**2 * found.noise for found in matches))
+        depth_um = depth_um and depth_um * bscan.encoding.binning[0]
+        layers = segment(pooled, noise.floor, noise.typical / samples**0.5, depth_um)
     with stage("regions"):
         extent = plane((2, len(pooled)), "extent")
         extent[...] = [[1e6], [-1e6]] if layers is None else layers.extent
         cells, own = strips(pooled, CELL_ROWS, "cells"), strips(bscan.strips, CELL_ROWS, "own cells")
-        return Layout(bscan, layers, find_regions(cells, own, CELL_ROWS * samples, noise, extent, background, strength))
+        regions = find_regions(cells, own, CELL_ROWS * samples, noise, extent, background, strength)
+        return Layout(bscan, pooled, layers, regions)
 
 
-def _spans(
-    layers: Layers | None, width: int, row_bin: int, step: int, upsample: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """At each of `width` columns: the boundaries, and planes of the rows at which each layer begins and ends.
+@kernel
+def _add(difference: np.ndarray, offset: float, share: float, pooled: np.ndarray) -> None:
+    for s in range(len(pooled)):
+        for z in range(0, pooled.shape[1], LANES):
+            store(pooled, (s, z), load(pooled, (s, z)) + share * (load(difference, (s, z)) - offset))
 
-    A strip is `step` columns wide before upsampling, and its rows are `row_bin` rows high.
+
+def _widened(cells: np.ndarray, width: int, step: int, upsample: int, scratch: str) -> np.ndarray:
+    return widen(cells, width * upsample, step * upsample, upsample * (step - 1) / 2, scratch=scratch)
+
+
+def _labelled(
+    brightness: np.ndarray, layers: Layers | None, rows: np.ndarray, width: int, row_bin: int, step: int, upsample: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The boundaries, and the labels of these rows, of an image `width` · `upsample` columns wide.
+
+    A strip is `step` of its columns before upsampling, and a strip's row is `row_bin` of its rows.
     """
-    spans = plane((2, 7, width), "spans")
+    columns = width * upsample
+    spans, boundaries = plane((2, 7, columns), "spans"), np.full((8, columns), np.nan, np.float32)
     if layers is None:
         spans[...] = 0
-        return np.full((8, width), np.nan, np.float32), spans[0], spans[1]
-    found, beyond = layers.found, layers.seen & layers.beyond
-    known = found[1:] & (found | beyond)[:-1] | found[:-1] & beyond[1:]  # a layer may run off the frame
-    curves = as_plane(np.concatenate([layers.edges * row_bin, found, known]), "curves")
-    curves = widen(curves, width, step * upsample, upsample * (step - 1) / 2, scratch="wide curves")
-    rows = curves[:8]
-    np.minimum(rows[:-1], rows[1:], out=spans[0])
-    spans[1] = np.where(curves[16:] > 0.99, np.maximum(rows[:-1], rows[1:]), spans[0])
-    return np.where(curves[8:16] > 0.99, rows, np.float32(np.nan)), spans[0], spans[1]
+    else:
+        found, beyond = layers.found, layers.seen & layers.beyond
+        known = found[1:] & (found | beyond)[:-1] | found[:-1] & beyond[1:]  # a layer may run off the frame
+        curves = as_plane(np.concatenate([layers.edges * row_bin, found, known]), "curves")
+        _spans(_widened(curves, width, step, upsample, "wide curves"), layers.flipped, boundaries, spans)
+    labels = np.empty(len(rows) * columns + LANES, np.uint8)[:-LANES].reshape(-1, columns)
+    brightness = _widened(brightness, width, step, upsample, "wide cells")
+    label(brightness, CELL_ROWS * row_bin, spans[0], spans[1], rows, labels)
+    return boundaries, labels
+
+
+@kernel
+def _spans(curves: np.ndarray, flipped: bool, boundaries: np.ndarray, spans: np.ndarray) -> None:
+    """From 8 rows of boundaries, 8 of where they were found and 7 of where a layer is known: what `label` needs."""
+    for x in range(0, curves.shape[1], LANES):
+        for k in range(7):
+            a, b = load(curves, (k, x)), load(curves, (k + 1, x))
+            b = lower(a, b) if flipped else higher(a, b)  # rounding must not cross two that touch
+            store(curves, (k + 1, x), b)
+            store(spans, (0, k, x), lower(a, b))
+            store(spans, (1, k, x), if_less(0.99, load(curves, (16 + k, x)), higher(a, b), lower(a, b)))
+    for k in range(8):
+        for x in range(curves.shape[1]):
+            if peek(curves, (8 + k, x)) > 0.99:
+                poke(boundaries, (k, x), peek(curves, (k, x)))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from octstream.recon.jit import kernel
-from octstream.recon.plane import plane
-from octstream.recon.simd import LANES, higher, if_less, load, lower, peek, poke, ramp, store
+from octstream.recon.plane import blur_into, plane
+from octstream.recon.simd import LANES, higher, if_less, load, lower, peek, ramp, store
 
 MAX_STEP = LANES
 _BARRED = -1e4
@@ -73,19 +73,63 @@ def flatten(strips: np.ndarray, top: np.ndarray, depth: int, scratch: str) -> np
 
 @kernel
 def _flatten(strips: np.ndarray, top: np.ndarray, result: np.ndarray) -> None:
-    last, depth = strips.shape[1] - 1, result.shape[1]
+    last = strips.shape[1] - 1
     for s in range(len(top)):
-        if top[s] >= 0 and top[s] + depth < last:
-            above = int(top[s])
-            for k in range(0, depth, LANES):
-                upper = load(strips, (s, above + k))
-                store(result, (s, k), upper + (top[s] - above) * (load(strips, (s, above + k + 1)) - upper))
-            continue
-        for k in range(depth):
-            position = min(max(top[s] + k, 0.0), last)
-            above = int(position)
-            a = peek(strips, (s, above))
-            poke(result, (s, k), a + (position - above) * (peek(strips, (s, min(above + 1, last))) - a))
+        above = int(np.floor(top[s]))
+        share, first, final = top[s] - above, peek(strips, (s, 0)), peek(strips, (s, last))
+        for k in range(0, result.shape[1], LANES):
+            z = min(max(above + k, -LANES - 1), last)
+            upper = load(strips, (s, z))
+            value = upper + share * (load(strips, (s, z + 1)) - upper)
+            store(result, (s, k), if_less(ramp() + z, 0, first, if_less(ramp() + z, last, value, final)))
+
+
+@kernel
+def trace(
+    image: np.ndarray,
+    guide: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    expected: np.ndarray,
+    along: np.ndarray,
+    down: np.ndarray,
+    cap: float,
+    pull: float,
+    stiffness: float,
+    max_step: int,
+    scratch: np.ndarray,
+) -> np.ndarray:
+    """The best path between `low` and `high` in a (strip, depth) plane, flattened on the curve `guide`.
+
+    The gain is the flattened image filtered by the taps, with a tenth of its excess over `cap`, less `pull` times the
+    squared distance from `expected`. `scratch` is three planes, and their depth limits that of the band searched.
+    """
+    count, margin = len(guide), len(down) // 2 + 1
+    above = below = 0.0
+    for s in range(count):
+        above, below = max(above, guide[s] - low[s]), max(below, high[s] - guide[s], low[s] - guide[s])
+    depth = min(int(above) + int(below) + 2 * margin + 2, scratch.shape[2])
+    top, first, last, path, collected = (
+        np.empty(count),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count),
+        np.empty(count),
+    )
+    for s in range(count):
+        top[s] = guide[s] - int(above) - margin
+        first[s], last[s] = low[s] - top[s], max(high[s], low[s]) - top[s]
+    flat, gain = scratch[0, :, :depth], scratch[1, :, :depth]
+    _flatten(image, top, flat)
+    blur_into(flat, along, down, 0 * count, gain)  # a literal 0 would compile it a second time
+    for s in range(count):
+        for z in range(0, depth, LANES):
+            value, away = load(gain, (s, z)), ramp() + (z + top[s] - expected[s])
+            store(gain, (s, z), lower(value, cap + 0.1 * (value - cap)) - pull * away * away)
+    _best_path(gain, first, last, stiffness, min(max_step, MAX_STEP), scratch[2, :, :depth], path, collected)
+    for s in range(count):
+        path[s] += top[s]
+    return path
 
 
 @kernel

@@ -21,6 +21,7 @@ Taps = np.ndarray | float
 class _Buffers(threading.local):
     def __init__(self) -> None:
         self.named: dict[str, np.ndarray] = {}
+        self.planes: dict[str, np.ndarray] = {}  # the last one made of each
 
 
 _buffers = _Buffers()
@@ -37,6 +38,8 @@ def plane(shape: tuple[int, ...], scratch: str | None = None) -> np.ndarray:
     With `scratch`, the memory is this thread's buffer of that name, and is valid until the name is asked for again:
     fresh pages for each frame would cost more than most kernels do.
     """
+    if scratch and (last := _buffers.planes.get(scratch)) is not None and last.shape == shape:
+        return last
     *stack, rows, columns = shape
     pitch = (-(-columns // LANES) + 2 * MARGIN_COLUMNS // LANES | 1) * LANES  # odd, so rows spread over the cache
     padded = (*stack, rows + 2 * MARGIN_ROWS, pitch)
@@ -48,7 +51,10 @@ def plane(shape: tuple[int, ...], scratch: str | None = None) -> np.ndarray:
         if not size <= len(buffer) <= max(8 * size, 2**21):
             buffer = _buffers.named[scratch] = _aligned(size + size // 4)
     whole = buffer[:size].reshape(padded)
-    return whole[..., MARGIN_ROWS : MARGIN_ROWS + rows, MARGIN_COLUMNS : MARGIN_COLUMNS + columns]
+    view = whole[..., MARGIN_ROWS : MARGIN_ROWS + rows, MARGIN_COLUMNS : MARGIN_COLUMNS + columns]
+    if scratch:
+        _buffers.planes[scratch] = view
+    return view
 
 
 def as_plane(image: np.ndarray, scratch: str | None = None) -> np.ndarray:
@@ -76,35 +82,50 @@ def mirror(image: np.ndarray, rows: int, columns: int) -> None:
             store(image, (depth + k, x), load(image, (max(depth - 1 - k, 0), x)))
 
 
-def blur(image: np.ndarray, down: Taps, across: Taps, scratch: str | None = None) -> np.ndarray:
-    """Correlate a plane with taps, or a Gaussian of that σ, along each axis. It reflects at its edges."""
-    result = plane(image.shape, scratch)
+def blur(image: np.ndarray, down: Taps, across: Taps, scratch: str | None = None, *, energy: int = 0) -> np.ndarray:
+    """Correlate a plane with taps, or a Gaussian of that σ, along each axis. It reflects at its edges.
+
+    With `energy`, the result is squared, and has one row for each run of that many.
+    """
+    result = plane((-(-len(image) // max(energy, 1)), image.shape[1]), scratch)
     down = down if isinstance(down, np.ndarray) else gaussian(down)
-    _blur(image, down, across if isinstance(across, np.ndarray) else gaussian(across), result)
+    blur_into(image, down, across if isinstance(across, np.ndarray) else gaussian(across), energy, result)
     return result
 
 
 @kernel
-def _blur(image: np.ndarray, down: np.ndarray, across: np.ndarray, result: np.ndarray) -> None:
+def blur_into(image: np.ndarray, down: np.ndarray, across: np.ndarray, energy: int, result: np.ndarray) -> None:
     depth, width = image.shape
-    reach, lead = len(across) // 2, MARGIN_COLUMNS
-    row = np.zeros(width + 3 * lead, np.float32)
-    for z in range(depth):
-        for x in range(0, width, 2 * LANES):
-            a = b = splat(0)
+    reach, lead, step = len(across) // 2, MARGIN_COLUMNS, max(energy, 1)
+    rows, sources = np.zeros((2, width + 3 * lead), np.float32), np.empty(len(down), np.int64)
+    # Each turn filters a row in depth, and the one before it across: a load just after a store that it overlaps stalls.
+    for z in range(len(result) + 1):
+        if z < len(result):
             for k in range(len(down)):
-                source = _reflect(z + k - len(down) // 2, depth)
-                a += down[k] * load(image, (source, x))
-                b += down[k] * load(image, (source, x + LANES))
-            store(row, (lead + x,), a)
-            store(row, (lead + x + LANES,), b)
-        for k in range(reach):
-            row[lead - 1 - k] = row[lead + min(k, width - 1)]
-            row[lead + width + k] = row[lead + max(width - 1 - k, 0)]
-        for x in range(0, width, 2 * LANES):
-            a = b = splat(0)
-            for k in range(len(across)):
-                a += across[k] * load(row, (lead + x + k - reach,))
-                b += across[k] * load(row, (lead + x + k - reach + LANES,))
-            store(result, (z, x), a)
-            store(result, (z, x + LANES), b)
+                sources[k] = _reflect(z * step + (step - len(down)) // 2 + k, depth)
+            for x in range(0, width, 3 * LANES):
+                a = b = c = splat(0)
+                for k in range(len(down)):
+                    tap, source = peek(down, (k,)), sources[np.uint64(k)]
+                    a += tap * load(image, (source, x))
+                    b += tap * load(image, (source, x + LANES))
+                    c += tap * load(image, (source, x + 2 * LANES))
+                store(rows, (z % 2, lead + x), a)
+                store(rows, (z % 2, lead + x + LANES), b)
+                store(rows, (z % 2, lead + x + 2 * LANES), c)
+            for k in range(reach):
+                poke(rows, (z % 2, lead - 1 - k), peek(rows, (z % 2, lead + min(k, width - 1))))
+                poke(rows, (z % 2, lead + width + k), peek(rows, (z % 2, lead + max(width - 1 - k, 0))))
+        if z > 0:
+            for x in range(0, width, 3 * LANES):
+                a = b = c = splat(0)
+                for k in range(len(across)):
+                    tap, at = peek(across, (k,)), lead + x + k - reach
+                    a += tap * load(rows, (1 - z % 2, at))
+                    b += tap * load(rows, (1 - z % 2, at + LANES))
+                    c += tap * load(rows, (1 - z % 2, at + 2 * LANES))
+                if energy:
+                    a, b, c = a * a, b * b, c * c
+                store(result, (z - 1, x), a)
+                store(result, (z - 1, x + LANES), b)
+                store(result, (z - 1, x + 2 * LANES), c)

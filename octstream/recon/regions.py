@@ -11,15 +11,18 @@ import numpy as np
 from octstream.recon.jit import kernel
 from octstream.recon.noise import Noise
 from octstream.recon.plane import blur, plane
-from octstream.recon.resample import deepen, widen
+from octstream.recon.resample import between
 from octstream.recon.settings import Background
-from octstream.recon.simd import LANES, higher, if_less, load, lower, ramp, splat, store, total
+from octstream.recon.simd import LANES, higher, if_less, largest, load, lower, ramp, splat, store, store_bytes, total
 from octstream.recon.taps import gaussian
 from octstream.scan import BRIGHT
 
 CELL_ROWS = 4
 _SOFT, _FINE = (gaussian(1.0), gaussian(1.2)), (gaussian(0.4), gaussian(0.8))
 _FINE_GAIN = math.sqrt(float(_FINE[0] @ _FINE[0]) * float(_FINE[1] @ _FINE[1]))
+_TEXTURE = gaussian(0.6), gaussian(0.6)
+_TEXTURE_GAIN = float(_TEXTURE[0] @ _TEXTURE[0])
+_OWN_TEXTURE = 0.5  # the choroid's vessels change from slice to slice, so the slice counts for more there
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Regions:
     brightness: np.ndarray  # above zero in the bright region
     tissue: np.ndarray  # 1 where the image is reconstructed, 0 where it is `background`
     background: np.ndarray
+    level: np.ndarray  # what brings the window back to the slice's own brightness
 
 
 def find_regions(
@@ -54,9 +58,11 @@ def find_regions(
     _classify(soft, noise.levels, noise.sigmas, extent, floor + dim[0] * span, dim[1] * span, variance, retina, tissue)
     split = _two_means(soft, retina, noise.floor, noise.peak, 4 * noise.sigmas[0] / math.sqrt(8 * samples))
     np.subtract(soft, np.float32(min(split, 1e30)), out=brightness)
+    # Neighbours lend a slice their smoothness, and not their brightness.
+    level = blur(np.subtract(own, cells, out=soft), 8.0, 8.0, "level")
     if settings is None:
         tissue[...], background[...] = 1, 0
-        return Regions(variance, retina, brightness, tissue, background)
+        return Regions(variance, retina, brightness, tissue, background, level)
 
     # A floater or a membrane is as dark as the vitreous on the whole, but stands out from its surroundings.
     sigmas = settings.blur[0] * math.sqrt(strength), settings.blur[1] * math.sqrt(strength)
@@ -65,10 +71,14 @@ def find_regions(
     _add_detail(blur(cells, *_FINE, "soft cells"), background, variance, first, more, tissue)
     _smooth_between(cells, tissue, sigmas, background)
 
-    # Neighbours lend the background their smoothness, and not their brightness.
-    np.subtract(own, cells, out=soft)
-    background += blur(soft, 8.0, 8.0, "own brightness")
-    return Regions(variance, retina, brightness, tissue, background)
+    # The dim choroid has no one feature that stands out, but its texture as a whole is stronger than noise.
+    texture = np.subtract(cells, background, out=plane(cells.shape, "weight"))
+    texture += _OWN_TEXTURE * (own - level - cells)
+    texture *= 1 - tissue
+    texture = blur(texture, *_TEXTURE, "soft cells")
+    energy = blur(np.square(texture, out=plane(cells.shape, "weight")), 2.5, 4.0, "weighted")
+    _add_texture(texture, energy, variance, (strength * settings.texture * _TEXTURE_GAIN) ** 2 / samples, background)
+    return Regions(variance, retina, brightness, tissue, background, level)
 
 
 @kernel
@@ -141,31 +151,58 @@ def _add_detail(
             store(tissue, (z, x), higher(lower(share, 1), load(tissue, (z, x))))
 
 
-def to_pixels(
-    cells: np.ndarray, rows: np.ndarray, strip_width: int, result: np.ndarray, upsample: int = 1
-) -> np.ndarray:
-    """Interpolate a plane of cells to those rows of the B-scan, at `upsample` times its width."""
-    wide = widen(cells, result.shape[1], strip_width * upsample, upsample * (strip_width - 1) / 2, scratch="wide cells")
-    return deepen(wide, rows, CELL_ROWS, result)
+@kernel
+def _add_texture(
+    texture: np.ndarray, energy: np.ndarray, variance: np.ndarray, noise: float, background: np.ndarray
+) -> None:
+    """A Wiener filter: the texture counts by the share of its local energy that is not noise."""
+    for z in range(len(texture)):
+        for x in range(0, texture.shape[1], LANES):
+            share = load(energy, (z, x)) / (load(energy, (z, x)) + noise * load(variance, (z, x)))
+            store(background, (z, x), load(background, (z, x)) + share * share * load(texture, (z, x)))
 
 
 @kernel
-def label(tops: np.ndarray, bottoms: np.ndarray, rows: np.ndarray, image: np.ndarray) -> None:
-    """Turn a plane that is above zero in the bright region into labels. Its row z is row `rows[z]` of the B-scan.
+def slopes(rows: np.ndarray, strip_width: int, result: np.ndarray) -> None:
+    """Fill (cell row, 16 columns) `result` with the layers' slope, from the (boundary, strip) `rows` that lead them."""
+    last = rows.shape[1] - 1
+    for vector in range(result.shape[1]):
+        s = min((vector * LANES + LANES // 2) // strip_width, last)
+        left, right = max(s - 3, 0), min(s + 3, last)
+        k = 0
+        for z in range(len(result)):
+            row = CELL_ROWS * (z + 0.5)
+            while k < len(rows) - 2 and row > rows[k + 1, s]:
+                k += 1
+            share = min(max((row - rows[k, s]) / max(rows[k + 1, s] - rows[k, s], 1.0), 0.0), 1.0)
+            rise = (1 - share) * (rows[k, right] - rows[k, left]) + share * (rows[k + 1, right] - rows[k + 1, left])
+            result[z, vector] = rise / (max(right - left, 1) * strip_width)
 
-    Layer k + 1 takes the rows of each column from `tops[k]` up to `bottoms[k]`, which are planes.
+
+@kernel
+def label(
+    brightness: np.ndarray, cell_rows: int, tops: np.ndarray, bottoms: np.ndarray, rows: np.ndarray, labels: np.ndarray
+) -> None:
+    """Fill the uint8 `labels` of these rows of a B-scan. It must have room for a vector past its last row.
+
+    `brightness` is a plane of cells, widened to columns, that is above zero in the bright region. Layer k + 1 takes
+    the rows of each column from `tops[k]` up to `bottoms[k]`, which are planes.
     """
-    first, last = np.inf, -np.inf
+    first, last = splat(np.inf), splat(-np.inf)
     for k in range(len(tops)):
-        for x in range(tops.shape[1]):
-            if tops[k, x] < bottoms[k, x]:
-                first, last = min(first, tops[k, x]), max(last, bottoms[k, x])
+        for x in range(0, tops.shape[1], LANES):
+            inside = if_less(ramp() + x, tops.shape[1], load(bottoms, (k, x)) - load(tops, (k, x)), 0)
+            first = if_less(0, inside, lower(first, load(tops, (k, x))), first)
+            last = if_less(0, inside, higher(last, load(bottoms, (k, x))), last)
+    highest, lowest = -largest(0 - first), largest(last)
     for z in range(len(rows)):
-        row = rows[z] + 0.5
-        for x in range(0, image.shape[1], LANES):
-            labels = if_less(0, load(image, (z, x)), BRIGHT, 0)
-            if first <= row <= last:
-                for k in range(len(tops)):
-                    inside = if_less(row, load(bottoms, (k, x)), k + 1, labels)
-                    labels = if_less(row, load(tops, (k, x)), labels, inside)
-            store(image, (z, x), labels)
+        row = np.float32(rows[z] + 0.5)
+        above, below, share = between(rows[z], cell_rows, len(brightness))
+        for x in range(0, labels.shape[1], LANES):
+            upper = load(brightness, (above, x))
+            value = if_less(0, upper + share * (load(brightness, (below, x)) - upper), BRIGHT, 0)
+            if highest <= row <= lowest:
+                for k in range(BRIGHT - 1):
+                    inside = if_less(row, load(bottoms, (k, x)), k + 1, value)
+                    value = if_less(row, load(tops, (k, x)), value, inside)
+            store_bytes(labels, (z, x), value)

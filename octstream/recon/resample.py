@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from octstream.recon.jit import kernel
+from octstream.recon.jit import inline, kernel
 from octstream.recon.plane import plane
 from octstream.recon.simd import LANES, load, peek, poke, splat, store
 
@@ -79,13 +79,17 @@ def deepen(image: np.ndarray, rows: np.ndarray, step: int, result: np.ndarray) -
     return result
 
 
+@inline
+def between(row: int, step: int, count: int) -> tuple[int, int, np.float32]:
+    """The two of `count` blocks of `step` rows whose centres a row lies between, and its share of the second."""
+    position = min(max((row + 0.5) / step - 0.5, 0.0), count - 1)
+    return int(position), min(int(position) + 1, count - 1), np.float32(position - int(position))
+
+
 @kernel
 def _deepen(image: np.ndarray, rows: np.ndarray, step: int, result: np.ndarray) -> None:
-    last = image.shape[0] - 1
     for z in range(len(rows)):
-        position = min(max((rows[z] + 0.5) / step - 0.5, 0.0), last)
-        above = int(position)
-        below, share = min(above + 1, last), position - above
+        above, below, share = between(rows[z], step, len(image))
         for x in range(0, image.shape[1], LANES):
-            a = load(image, (above, x))
-            store(result, (z, x), a + share * (load(image, (below, x)) - a))
+            upper = load(image, (above, x))
+            store(result, (z, x), upper + share * (load(image, (below, x)) - upper))

@@ -4,17 +4,19 @@ It works on strips. Distances are in units that scale with the retina's own thic
 scanner's sampling. Brightness is 0 in the background and about 1 in the outer band.
 """
 
+import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from octstream.recon import taps
 from octstream.recon.jit import kernel
 from octstream.recon.outline import THICKNESS, UNIT_UM, Outline, find_outline
-from octstream.recon.paths import best_path, flatten, smooth
+from octstream.recon.paths import smooth, trace
 from octstream.recon.plane import blur, plane
-from octstream.recon.simd import LANES, higher, if_less, largest, load, lower, ramp, splat, store, total
+from octstream.recon.resample import strips
+from octstream.recon.simd import LANES, higher, if_less, largest, load, ramp, splat, total
 
 ILM, NFL_GCL, IPL_INL, INL_OPL, OPL_ONL, IS_OS, OS_RPE, BRUCH = range(8)
 
@@ -28,7 +30,7 @@ class Look:
     across: float  # σ of the smoothing along the boundary, in strips
     stiffness: float  # cost of a step of one unit between strips
     pull: float = 0  # cost of lying one unit from where it is expected
-    cap: float = 2  # more gain than this earns nothing, so that a stronger edge nearby does not draw it
+    cap: float = 2.0  # more gain than this earns nothing, so that a stronger edge nearby does not draw it
     sides: tuple[tuple[float, float, float], ...] = ()  # (weight, from, to): gain from the mean brightness there
 
 
@@ -43,6 +45,7 @@ LOOKS = {
     OS_RPE: Look(1, 1.0, 2.0, 0.08, pull=0.012),
     BRUCH: Look(-1, 1.4, 1.8, 0.1, sides=((0.3, -6, -1),)),
 }
+_SECOND_LOOKS = [(k, replace(look, sides=(), pull=_HOLD)) for k, look in LOOKS.items()]
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,9 @@ class Layers:
         return np.where(self.seen[BRUCH], np.sort(self.edges[[ILM, BRUCH]], axis=0) - 0.5, [[1e6], [-1e6]])
 
 
-def segment(strips: np.ndarray, floor: float, sigma: float, depth_um: float | None) -> Layers | None:
+def segment(ascans: np.ndarray, floor: float, sigma: float, depth_um: float | None) -> Layers | None:
     """Find the layers in a (strip, depth) plane whose noise is `sigma`. None if it shows no retina."""
-    soft = blur(strips, 1.0, 1.5, "soft")
+    soft = blur(ascans, 1.0, 1.5, "soft")
     peaks = smooth(_peaks(soft) - floor, taps.gaussian(4.0))
     contrast = float(np.sort(peaks)[len(peaks) * 2 // 3])
     if not contrast > 1.5 * sigma:
@@ -89,30 +92,32 @@ def segment(strips: np.ndarray, floor: float, sigma: float, depth_um: float | No
         if depth_um
         else float(np.sort(_depths(soft, floor + 0.25 / gains))[len(gains) * 2 // 3]) / 85
     )
-    image = _normalised(strips, floor, gains, flipped=False)
+    image = _normalised(ascans, floor, gains, flipped=False)
     outline = find_outline(image, unit, sigma / contrast)
     if outline is None:
         return None
     if outline.flipped:
-        image = _normalised(strips, floor, gains, flipped=True)
+        image = _normalised(ascans, floor, gains, flipped=True)
     rows = _boundaries(_Tracer(image, outline.unit, min(max(12 * sigma / contrast, 0.8), 2.5)), outline)
     seen = np.array([outline.has_ilm, *[outline.has_band] * 7])
-    return Layers(rows, seen, strips.shape[1], outline.flipped, outline.unit, gains)
+    return Layers(rows, seen, ascans.shape[1], outline.flipped, outline.unit, gains)
 
 
-def refine(layers: Layers, strips: np.ndarray) -> Layers:
-    """Move each boundary to the best path close by in a cleaner image of the same slice."""
-    trace = _Tracer(_normalised(strips, 0, layers.gains, layers.flipped), layers.unit, _SHARPER)
-    reach, rows = _NEAR * layers.unit, layers.rows.copy()
-    for k, old in enumerate(layers.rows):
-        low = np.maximum(old - reach, rows[k - 1]) if k else old - reach
-        high = np.minimum(old + reach, layers.rows[k + 1]) if k < BRUCH else old + reach
-        rows[k] = trace(replace(LOOKS[k], sides=(), pull=_HOLD), smooth(old, taps.gaussian(1.0)), low, high, old)
-    return replace(layers, rows=np.maximum.accumulate(np.where(layers.beyond, layers.rows, rows)))
+def refine(layers: Layers, image: np.ndarray, strip_width: int) -> Layers:
+    """Move each boundary to the best path close by in a cleaner plane of the same slice."""
+    reach, rows = _NEAR * layers.unit, layers.rows
+    top = min(max(int(rows[ILM].min() - 4 * reach), 0), layers.depth - 1)
+    retina = (image[::-1] if layers.flipped else image)[top : max(int(rows[BRUCH].max() + 4 * reach), top) + 1]
+    find = _Tracer(_normalised(strips(retina, strip_width, "retina"), 0, layers.gains, False), layers.unit, _SHARPER)
+    old = rows - top
+    low, high = old - reach, old + reach
+    np.minimum(high[:-1], old[1:], out=high[:-1])
+    new = [find(look, smooth(old[k], taps.gaussian(1.0)), low[k], high[k], old[k]) for k, look in _SECOND_LOOKS]
+    return replace(layers, rows=np.maximum.accumulate(np.where(layers.beyond, rows, np.add(new, top))))
 
 
-def _normalised(strips: np.ndarray, floor: float, gains: np.ndarray, flipped: bool) -> np.ndarray:
-    image = np.subtract(strips[:, ::-1] if flipped else strips, np.float32(floor), out=plane(strips.shape, "upright"))
+def _normalised(ascans: np.ndarray, floor: float, gains: np.ndarray, flipped: bool) -> np.ndarray:
+    image = np.subtract(ascans[:, ::-1] if flipped else ascans, np.float32(floor), out=plane(ascans.shape, "upright"))
     image *= gains.astype(np.float32)[:, None]
     return image
 
@@ -156,74 +161,53 @@ class _Tracer:
         self, look: Look, guide: np.ndarray, low: np.ndarray, high: np.ndarray, expected: np.ndarray
     ) -> np.ndarray:
         """The best path between `low` and `high`, in the image flattened on the curve `guide`."""
-        down = _depth_taps(look, round(self.unit, 1))
-        top, depth, limits = _band(guide, low, high, expected, len(down) // 2 + 1)
-        flat = flatten(self.image, top, depth, "flat")
-        gain = blur(flat, round(look.across * self.blurring, 1), down, "gain")
-        _add_prior(gain, look.cap, limits[2], look.pull / self.unit**2)
-        return top + best_path(gain, limits[0], limits[1], look.stiffness / self.unit**2, int(3 * self.unit + 1))[0]
+        unit = self.unit
+        along, down = taps.gaussian(round(look.across * self.blurring, 1)), _depth_taps(look, round(unit, 1))
+        costs = look.cap, look.pull / unit**2, look.stiffness / unit**2, int(3 * unit + 1)
+        return trace(self.image, guide, low, high, expected, along, down, *costs, self.scratch)
+
+    @cached_property
+    def scratch(self) -> np.ndarray:
+        return plane((3, len(self.image), 64 + 160 * math.ceil(self.unit)), "trace")
 
 
-@kernel
-def _band(
-    guide: np.ndarray, low: np.ndarray, high: np.ndarray, expected: np.ndarray, margin: int
-) -> tuple[np.ndarray, int, np.ndarray]:
-    """The top and the depth of a band along `guide` that holds the limits, and the three curves within that band."""
-    above = below = 0.0
-    for s in range(len(guide)):
-        above, below = max(above, guide[s] - low[s]), max(below, high[s] - guide[s], low[s] - guide[s])
-    top, curves = np.empty(len(guide)), np.empty((3, len(guide)))
-    for s in range(len(guide)):
-        top[s] = guide[s] - int(above) - margin
-        curves[0, s], curves[1, s], curves[2, s] = low[s] - top[s], max(high[s], low[s]) - top[s], expected[s] - top[s]
-    return top, int(above) + int(below) + 2 * margin + 2, curves
-
-
-@kernel
-def _add_prior(gain: np.ndarray, cap: float, expected: np.ndarray, pull: float) -> None:
-    for s in range(len(gain)):
-        for z in range(0, gain.shape[1], LANES):
-            value, away = load(gain, (s, z)), ramp() + (z - expected[s])
-            store(gain, (s, z), lower(value, cap + 0.1 * (value - cap)) - pull * away * away)
-
-
-def _boundaries(trace: _Tracer, outline: Outline) -> np.ndarray:
+def _boundaries(find: _Tracer, outline: Outline) -> np.ndarray:
     u = outline.unit
 
     def soft(curve: np.ndarray, sigma: float) -> np.ndarray:
         return smooth(curve, taps.gaussian(sigma))
 
     guide = soft(outline.ilm, 1.0)
-    ilm = trace(LOOKS[ILM], guide, guide - 4 * u, guide + 3 * u, guide)
+    ilm = find(LOOKS[ILM], guide, guide - 4 * u, guide + 3 * u, guide)
     # Above the frame the ILM is not reported, but the layers below it are placed by it.
     ilm = np.where(outline.ilm < u, np.minimum(outline.band - 0.9 * THICKNESS * u, -1), ilm)
     band = np.where(outline.has_band, outline.band, np.maximum(outline.band, ilm + 20 * u))
 
     guide = soft(band, 2.0)
-    is_os = trace(LOOKS[IS_OS], guide, np.maximum(guide - 22 * u, ilm + 2 * u), guide + u, guide)
+    is_os = find(LOOKS[IS_OS], guide, np.maximum(guide - 22 * u, ilm + 2 * u), guide + u, guide)
     guide = soft(band, 6.0)  # Bruch's membrane runs on under drusen
-    bruch = trace(LOOKS[BRUCH], guide, is_os + 7 * u, is_os + 50 * u, guide)
+    bruch = find(LOOKS[BRUCH], guide, is_os + 7 * u, is_os + 50 * u, guide)
     guide = soft(is_os, 1.5)
     expected = guide + 0.42 * np.minimum(soft(bruch - is_os, 3.0), 20 * u)
-    os_rpe = trace(LOOKS[OS_RPE], guide, is_os + 3 * u, np.minimum(bruch - 2.5 * u, is_os + 14 * u), expected)
+    os_rpe = find(LOOKS[OS_RPE], guide, is_os + 3 * u, np.minimum(bruch - 2.5 * u, is_os + 14 * u), expected)
 
     # The inner layers follow the ILM into the pit and thin to nothing there, as the ONL thickens.
     surface = soft(ilm, 1.5)
     height = soft(is_os, 4.0) - surface
     onl = np.maximum(0.36 * height, 20 * u + 0.55 * np.clip(50 * u - height, 0, 20 * u))
     guide = surface + np.maximum(height - onl, 0.12 * height)
-    opl_onl = trace(LOOKS[OPL_ONL], guide, ilm + u, is_os - 6 * u, guide)
+    opl_onl = find(LOOKS[OPL_ONL], guide, ilm + u, is_os - 6 * u, guide)
 
     def above(boundary: int, below: np.ndarray, share: float, usual: float) -> np.ndarray:
         """The top of the layer that ends at `below`: `usual` units thick, or that share of what is left."""
         room = np.maximum(soft(below, 2.5) - surface, 0)
         thickness, guide = np.minimum(share * room, usual * u), surface + room
         low = np.maximum(ilm, below - 2.5 * usual * u)
-        return trace(LOOKS[boundary], guide, low, below - 0.35 * thickness, guide - thickness)
+        return find(LOOKS[boundary], guide, low, below - 0.35 * thickness, guide - thickness)
 
     inl_opl = above(INL_OPL, opl_onl, 0.22, 6.0)
     ipl_inl = above(IPL_INL, inl_opl, 0.33, 7.5)
     room = np.maximum(soft(ipl_inl, 2.0) - surface, 0)
     low, high = ilm + np.minimum(0.3 * room, 1.5 * u), ipl_inl - 0.3 * room
-    nfl_gcl = trace(LOOKS[NFL_GCL], soft(ilm, 1.0), low, high, surface + 2 * u)
+    nfl_gcl = find(LOOKS[NFL_GCL], soft(ilm, 1.0), low, high, surface + 2 * u)
     return np.maximum.accumulate([ilm, nfl_gcl, ipl_inl, inl_opl, opl_onl, is_os, os_rpe, bruch])

@@ -23,6 +23,7 @@ class Fusion(Section):
     spread: tuple[Blur, Blur]  # after it is squared
     allowance: Threshold  # a difference up to this costs no weight
     tolerance: Positive  # how slowly the weight falls beyond it
+    edges: Threshold  # how much more is forgiven at an edge, which a slight misalignment turns into a difference
     outside: Positive  # both of them outside the retina, relative to inside
 
 
@@ -31,6 +32,7 @@ class Search(Section):
 
     window: tuple[Annotated[int, Field(ge=1, le=31)], Annotated[int, Field(ge=1, le=79)]]
     step: tuple[Size, Size] = (1, 1)  # between candidates
+    widening: Threshold = 0  # columns by which each step across is longer than the last, so that no comb shows
     falloff: tuple[Positive, Positive] | None = None  # Gaussian σ by which a candidate's weight falls with distance
     keep: Annotated[int, Field(ge=1)] | None = None  # J: only this many of the most similar candidates count
     patch: tuple[Size, Size]
@@ -68,6 +70,7 @@ class Background(Section):
         Threshold, Positive
     ]  # brightness at which tissue begins, and how much more makes it whole; the peak is 1
     detail: tuple[Positive, Positive]  # the same for a departure from the background, in σ
+    texture: Positive = 2  # background texture this much stronger than noise is half kept
 
 
 class SsrSettings(Section):

@@ -52,7 +52,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any
     array = context.make_array(signature.args[0])(context, builder, args[0])
     index = cgutils.unpack_tuple(builder, args[1])
     index = [context.cast(builder, i, kind, types.intp) for i, kind in zip(index, signature.args[1], strict=True)]
-    strides = [*cgutils.unpack_tuple(builder, array.strides)[:-1], index[0].type(4)]
+    strides = [*cgutils.unpack_tuple(builder, array.strides)[:-1], index[0].type(signature.args[0].dtype.bitwidth // 8)]
     pointer = builder.bitcast(array.data, ir.IntType(8).as_pointer())
     for i, stride in zip(index, strides, strict=True):
         pointer = builder.gep(pointer, [builder.mul(i, stride)])
@@ -96,6 +96,19 @@ def peek(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def poke(_: Any, array: Any, index: Any, value: Any) -> Any:
     return _access(types.none, _FLOAT, array, index, value)
+
+
+@intrinsic
+def store_bytes(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Store 16 whole numbers from 0 to 255 in a uint8 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        packed = ir.VectorType(ir.IntType(8), LANES)
+        whole = builder.trunc(builder.fptosi(args[2], ir.VectorType(_INT, LANES)), packed)
+        builder.store(whole, _address(context, builder, signature, args, packed), align=1)
+        return context.get_dummy_value()
+
+    return (types.none(array, index, value), generate) if array.dtype == types.uint8 else None
 
 
 def _lanewise(result: Any, kinds: tuple[Any, ...], build: Callable[..., Any]) -> Any:
@@ -142,6 +155,17 @@ def lower(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def higher(_: Any, a: Any, b: Any) -> Any:
     return _lanewise(lanes, (a, b), lambda builder, a, b: _if_less(builder, b, a, a, b))
+
+
+@intrinsic
+def nearest(_: Any, a: Any) -> Any:
+    """The nearest whole numbers."""
+
+    def build(builder: Any, a: Any) -> Any:
+        rint = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_VECTOR, [_VECTOR]), "llvm.rint.v16f32")
+        return builder.call(rint, [a])
+
+    return _lanewise(lanes, (a,), build)
 
 
 @intrinsic

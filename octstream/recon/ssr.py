@@ -12,11 +12,12 @@ import numpy as np
 from octstream.recon.align import Landmarks, Match, landmarks, match
 from octstream.recon.bscan import BScan
 from octstream.recon.coding import Codebook, add_coded
-from octstream.recon.fuse import agreement, fuse, gather
+from octstream.recon.fuse import agreement, fuse, pick_rows, slack, subtract
 from octstream.recon.jit import kernel
 from octstream.recon.layout import Layout, survey
 from octstream.recon.plane import as_plane, plane
-from octstream.recon.resample import widen
+from octstream.recon.regions import CELL_ROWS
+from octstream.recon.resample import between, widen
 from octstream.recon.search import nonlocal_average
 from octstream.recon.settings import SsrSettings
 from octstream.recon.simd import LANES, load, store
@@ -49,7 +50,8 @@ class Ssr:
         variance, labels, needed = plane((3, *image.shape), "maps")
         layout.expand(layout.regions.variance, rows, variance)
         needed[...] = 1
-        return replace(prepared, image=as_plane(self._search(image, variance, layout.labels(rows, labels), needed)))
+        average = self._search(image, variance, layout.labels(rows, labels), needed, None)
+        return replace(prepared, image=as_plane(average))
 
     def reconstruct(self, own: Prepared, neighbours: Mapping[int, Prepared]) -> tuple[np.ndarray, Layout]:
         """The slice as a plane, and the layout that it was made by. `neighbours` are keyed by signed distance."""
@@ -61,27 +63,31 @@ class Ssr:
         layout = survey(bscan, list(matches.values()), self.settings.background, self.strength, self.depth_um)
 
         # From here on the planes hold only the rows that have tissue, with the retina upright.
-        rows = layout.tissue_rows()
-        with stage("regions"):
-            result = plane((depth, width * upsample), "slice")
-            layout.expand(layout.regions.background, np.arange(depth), result, upsample)
-            if not len(rows):
-                return result, layout
-            maps = plane((4, len(rows), width), "maps")
-            variances, labels, tissue = maps[:2], maps[2], maps[3]  # the variance once fused, and of one frame
-            layout.expand(layout.regions.variance, rows, variances[1])
-            layout.expand(layout.regions.tissue, rows, tissue)
-            layout.labels(rows, labels)
-        with stage("fuse"):
-            window, weights = self._window(own, neighbours, matches, layout, rows)
-        if self.settings.first == "fuse":
-            estimate = self._fuse_first(window, weights, variances, labels, tissue)
-        else:
-            estimate = self._code_window(window, weights, variances[1], labels, tissue)
+        rows, regions = layout.tissue_rows(), layout.regions
+        maps = plane((4, len(rows), width), "maps")
+        variances, labels, tissue = maps[:2], maps[2], maps[3]  # the variance once fused, and of one frame
+        estimate = tissue
+        if len(rows):
+            with stage("regions"):
+                layout.expand(regions.variance, rows, variances[1])
+                layout.expand(regions.tissue, rows, tissue)
+                layout.labels(rows, labels)
+            with stage("fuse"):
+                window, weights = self._window(own, neighbours, matches, layout, rows)
+            if self.settings.first == "fuse":
+                noises = np.array([1, *(found.noise for found in matches.values())], np.float32)
+                estimate = self._fuse_first(window, weights, noises, maps, layout.slopes(rows))
+            else:
+                estimate = self._code_window(window, weights, maps)
         with stage("regions"):
             if upsample > 1:
-                tissue = layout.expand(layout.regions.tissue, rows, plane(estimate.shape, "wide tissue"), upsample)
-            _blend(estimate, tissue, rows, result)
+                tissue = layout.expand(regions.tissue, rows, plane(estimate.shape, "wide tissue"), upsample)
+            result, places = plane((depth, width * upsample), "slice"), np.full(depth, -1)
+            places[rows] = np.arange(len(rows))
+            background = layout.widened(regions.background, upsample)
+            _compose(
+                background, layout.widened(regions.level, upsample, "wide level"), estimate, tissue, places, result
+            )
         return result, layout
 
     def _window(
@@ -92,40 +98,44 @@ class Ssr:
         layout: Layout,
         rows: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The aligned slices, with this one first, and the weight of each at each pixel."""
-        fusion, width, regions = self.settings.fusion, own.image.shape[1], layout.regions
-        window, weights = (plane((1 + len(matches), len(rows), width), name) for name in ("window", "weights"))
-        gather(own.image, rows, np.zeros(width, np.int64), 0.0, window[0])
-        slack = plane(regions.variance.shape, "slack cells")
-        np.multiply(regions.variance, fusion.outside**2 + (1 - fusion.outside**2) * regions.retina, out=slack)
-        slack *= self.strength
-        slack = layout.expand(slack, rows, weights[0])
+        """This slice, then each aligned neighbour less this slice; and their weights, for each pair of rows."""
+        fusion, width = self.settings.fusion, own.image.shape[1]
+        window = plane((1 + len(matches), len(rows), width), "window")
+        weights = plane((len(window), (len(rows) + 1) // 2, width), "weights")
+        pick_rows(own.image, rows, window[0])
+        if matches:
+            cells = slack(layout.pooled, layout.regions, fusion, self.strength)
+            layout.expand(cells, rows[::2].copy(), weights[0])
         for t, (at, found) in enumerate(matches.items(), 1):
-            shifts = np.rint(layout.across(found.shifts, np.arange(width))).astype(np.int64)
-            gather(neighbours[at].image, rows, shifts, found.offset, window[t])
-            agreement(window[0], window[t], slack, found.trust * fusion.falloff ** abs(at), fusion, weights[t])
+            shifts = np.rint(layout.across(found.shifts)).astype(np.int64)
+            subtract(neighbours[at].image, rows, shifts, found.offset, window[0], window[t])
+            agreement(
+                window[t], weights[0], 1 + found.noise, found.weight * fusion.falloff ** abs(at), fusion, weights[t]
+            )
         return window, weights
 
-    def _search(self, image: np.ndarray, variance: np.ndarray, labels: np.ndarray, needed: np.ndarray) -> np.ndarray:
+    def _search(
+        self, image: np.ndarray, variance: np.ndarray, labels: np.ndarray, needed: np.ndarray, slopes: np.ndarray | None
+    ) -> np.ndarray:
         with stage("search"):
-            for n, settings in enumerate(self.settings.search):
-                image = nonlocal_average(image, variance, labels, needed, settings, self.strength, f"average {n}")
+            for n, each in enumerate(self.settings.search):
+                image = nonlocal_average(image, variance, labels, needed, each, self.strength, f"average {n}", slopes)
         return image
 
     def _fuse_first(
-        self, window: np.ndarray, weights: np.ndarray, variances: np.ndarray, labels: np.ndarray, tissue: np.ndarray
+        self, window: np.ndarray, weights: np.ndarray, noises: np.ndarray, maps: np.ndarray, slopes: np.ndarray | None
     ) -> np.ndarray:
         """Average the fused window non-locally, then code what that lost of the window and of the slice itself."""
         coding, upsample = self.settings.coding, self.book.upsample
-        fused = plane(labels.shape, "fused")
+        variances, labels, tissue = maps[:2], maps[2], maps[3]
+        members = plane((2, *labels.shape), "members")
         with stage("fuse"):
-            fuse(window, weights, variances[1], fused, variances[0])
-        estimate = self._search(fused, variances[0], labels, tissue)
+            fuse(window, weights, noises, variances[1], members, variances[0])
+        estimate = self._search(members[0], variances[0], labels, tissue, slopes)
         with stage("code"):
-            members = plane((min(len(window), 2), *labels.shape), "members")
-            np.subtract(fused, estimate, out=members[0])
-            if len(members) > 1:
-                np.subtract(window[0], fused, out=members[1])
+            estimate = estimate if self.settings.search else as_plane(estimate, "average 0")
+            _take_away(estimate, members[0])
+            members = members[: len(window)]  # a lone image has no part of its own
             if upsample > 1:
                 estimate = widen(estimate, labels.shape[1] * upsample, upsample, 0.0, cubic=True, scratch="wide")
             shares = plane((2, 1, labels.shape[1]), "shares")
@@ -135,23 +145,42 @@ class Ssr:
             add_coded(members, variances, thresholds, shares, labels, tissue, self.book, estimate)
         return estimate
 
-    def _code_window(
-        self, window: np.ndarray, weights: np.ndarray, variance: np.ndarray, labels: np.ndarray, tissue: np.ndarray
-    ) -> np.ndarray:
+    def _code_window(self, window: np.ndarray, weights: np.ndarray, maps: np.ndarray) -> np.ndarray:
         """Code the T averaged slices together, and fuse the T estimates of each patch by their similarity."""
+        _, variance, labels, tissue = maps
         with stage("code"):
+            window[1:] += window[0]
             weights[0] = 1
-            weights /= weights.sum(axis=0)
+            shares = as_plane(np.repeat(weights / weights.sum(axis=0), 2, axis=1), "shares")
             estimate = plane((len(labels), labels.shape[1] * self.book.upsample), "wide")
             estimate[...] = 0
             variances = np.lib.stride_tricks.as_strided(variance, window.shape, (0, *variance.strides))
-            add_coded(window, variances, np.zeros(len(window)), weights, labels, tissue, self.book, estimate)
+            add_coded(window, variances, np.zeros(len(window)), shares, labels, tissue, self.book, estimate)
         return estimate
 
 
 @kernel
-def _blend(estimate: np.ndarray, tissue: np.ndarray, rows: np.ndarray, result: np.ndarray) -> None:
-    for z in range(len(rows)):
-        for x in range(0, estimate.shape[1], LANES):
-            background = load(result, (rows[z], x))
-            store(result, (rows[z], x), background + load(tissue, (z, x)) * (load(estimate, (z, x)) - background))
+def _take_away(estimate: np.ndarray, image: np.ndarray) -> None:
+    for z in range(len(image)):
+        for x in range(0, image.shape[1], LANES):
+            store(image, (z, x), load(image, (z, x)) - load(estimate, (z, x)))
+
+
+@kernel
+def _compose(
+    background: np.ndarray,
+    level: np.ndarray,
+    estimate: np.ndarray,
+    tissue: np.ndarray,
+    places: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Lay row `places[z]` of the estimate over the background as far as it is tissue. The first two are cell rows."""
+    for z in range(len(result)):
+        above, below, share = between(z, CELL_ROWS, len(background))
+        place = places[z]
+        for x in range(0, result.shape[1], LANES):
+            value = load(background, (above, x)) * (1 - share) + load(background, (below, x)) * share
+            if place >= 0:
+                value += load(tissue, (place, x)) * (load(estimate, (place, x)) - value)
+            store(result, (z, x), value + load(level, (above, x)) * (1 - share) + load(level, (below, x)) * share)
