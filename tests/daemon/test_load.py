@@ -88,7 +88,7 @@ def test_large_frames_and_a_stalled_subscriber_keep_memory_flat(tmp_path):
     frame = np.zeros((1024, 2048), np.uint8)
     with Daemon(tmp_path, "--threads", 2, prelude=COPY, topics=("volume",)) as daemon:
         stalled = daemon.context.socket(zmq.SUB)
-        stalled.rcvhwm = 1
+        stalled.rcvhwm, stalled.rcvtimeo = 1, 60_000
         stalled.subscribe("")
         stalled.connect(daemon.publish)
         assert stalled.poll(60_000)

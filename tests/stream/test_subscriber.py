@@ -84,10 +84,6 @@ def test_the_example_service_measures_thickness(daemon):
             line = next(line for line in service.stdout if line.startswith("measured"))
         finally:
             service.kill()
-    found = octstream.open(daemon.store / "measured.ome.zarr").boundaries[:]
-    if np.isnan(found).all():
-        assert "no retina" in line
-        return
     true = np.mean([np.ptp(eye.boundaries(index), axis=0) for index in range(5)]) * eye.spacing_um[1]
     assert line.endswith("um over 5 slices\n") and float(line.split()[1]) == pytest.approx(true, rel=0.05)
     assert len(EXAMPLE.read_text().splitlines()) < 40
