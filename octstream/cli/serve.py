@@ -55,7 +55,9 @@ def _read_settings(context: click.Context, _: click.Parameter, path: Path | None
         if any(isinstance(each, list | dict) for each in values):
             raise InputError(f"{path}: {key} takes one value")
         texts = [str(each) for each in values]
-        if not all(text.isprintable() for text in texts):
+        if not all(texts):
+            raise InputError(f"{path}: {key} is empty. Leave it out to get the default")
+        if any(min(text) < " " for text in texts):
             raise InputError(f"{path}: {key} holds a control character. Put a Windows path in 'single quotes'")
         if isinstance(option.type, click.Path) or (name == "profile" and (path.parent / texts[0]).exists()):
             texts = [str(path.parent / Path(text).expanduser()) for text in texts]  # a service starts in any folder

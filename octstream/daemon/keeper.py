@@ -85,12 +85,13 @@ class Keeper:
     def _finish(self, volume: LiveVolume) -> None:
         volume.store.finish()
         fields = summary(volume.name, volume.store.attributes)
+        before = journal_size(self._archive.folder)
         self._archive.retire(volume.store.path, fields)
         self._forget(volume)
         self._metrics.count(fields["state"])
         self._metrics.count("missing", fields["missing"])
         log.info("volume finished", **{key: fields[key] for key in ("path", "state", "count", "missing", "failed")})
-        self._publisher.volume(fields, journal_size(self._archive.folder))
+        self._publisher.volume(fields, (before, journal_size(self._archive.folder)))
 
     def _abandon(self, volume: LiveVolume) -> None:
         log.error("a store was removed or damaged before it was finished", path=volume.name)

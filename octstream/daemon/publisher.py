@@ -5,13 +5,12 @@ import socket
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import zmq
 
-from octstream.store.archive import journal_size
+from octstream.store.archive import Archive, journal_size
 from octstream.stream import wire
 from octstream.stream.keys import AllowList, attach
 from octstream.stream.published import SliceMessage
@@ -22,7 +21,7 @@ QUEUE_BYTES = 64 * 2**20  # for all subscribers together
 class Publisher:
     """Any thread may publish."""
 
-    def __init__(self, context: zmq.Context, url: str, store: Path, allow: AllowList | None) -> None:
+    def __init__(self, context: zmq.Context, url: str, archive: Archive, allow: AllowList | None) -> None:
         self._lock = threading.Lock()
         self._socket = context.socket(zmq.XPUB)  # a PUB that shows what is subscribed to
         self._socket.set(zmq.XPUB_VERBOSER, 1)
@@ -31,7 +30,7 @@ class Publisher:
             allow.secure(self._socket)
         attach(self._socket, url, bind=True)
         self._port = urlsplit(self._socket.get_string(zmq.LAST_ENDPOINT)).port
-        self._place = {"store": str(store), "journal": journal_size(store)}  # lets a subscriber fill its gaps
+        self._archive, self._journal = archive, journal_size(archive.folder)
         self._subscriptions: dict[bytes, int] = {}
         self._connections: set[int] = set()  # file descriptors, some of them long closed
         self._queued: list[tuple[zmq.MessageTracker, int]] = []
@@ -44,10 +43,12 @@ class Publisher:
     def slice(self, message: SliceMessage) -> None:
         self.send("slice", *message.encode())
 
-    def volume(self, fields: Mapping[str, Any], journal: int) -> None:
+    def volume(self, fields: Mapping[str, Any], entry: tuple[int, int]) -> None:
+        """`entry` is where the volume's line begins and ends in the journal."""
         with self._lock:
+            self._journal = entry[0]
             self._send("volume", fields, ())
-            self._place["journal"] = journal
+            self._journal = entry[1]
 
     def send(self, topic: str, fields: Mapping[str, Any], payload: Sequence[Any] = ()) -> None:
         with self._lock:
@@ -76,7 +77,8 @@ class Publisher:
             return
         if self._queued_bytes > QUEUE_BYTES:
             self._shed()
-        parts = [*wire.pack(topic, {**fields, **self._place}), *payload]
+        place = {"store": str(self._archive.folder), "store_id": self._archive.identity, "journal": self._journal}
+        parts = [*wire.pack(topic, {**fields, **place}), *payload]
         if not payload:
             self._socket.send_multipart(parts)
             return

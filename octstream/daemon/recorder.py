@@ -14,7 +14,6 @@ from octstream.daemon.metrics import Metrics
 from octstream.daemon.preview import Previews
 from octstream.daemon.schedule import Scheduler
 from octstream.daemon.volume import LiveVolume
-from octstream.errors import InputError
 from octstream.pipeline.recipe import Recipe
 from octstream.store import layout
 from octstream.store.archive import Archive
@@ -63,7 +62,7 @@ class Recorder:
             except DamagedError as error:
                 log.error("an unfinished store is damaged, and is left as it is", path=path.name, cause=str(error))
                 self._archive.retire(path)
-            except (InputError, OSError) as error:
+            except Exception as error:  # no one store may keep the daemon from starting
                 if path.exists():  # the next start tries again
                     log.error("an unfinished store cannot be resumed", path=path.name, cause=str(error))
                 else:

@@ -11,7 +11,7 @@ from octstream.daemon.volume import LiveVolume
 LIVE_LAG_S = 0.2  # how far the live run may trail the scanner before it jumps to the newest slice
 CACHE_IDLE_S = 1.5
 RETRY_S = 0.5
-SPARE_CACHES = 2  # volumes that keep their prepared frames while no thread works on them
+WARM_VOLUMES = 2  # that keep their prepared frames, unless threads are at work on more
 
 
 class Task(NamedTuple):
@@ -81,9 +81,10 @@ class Scheduler:
     def _release_caches(self) -> None:
         with self._changed:
             idle = [(volume.last_work, volume) for volume in self._volumes.values() if not volume.running]
+            busy = len(self._volumes) - len(idle)
         warm = sorted(((at, volume) for at, volume in idle if at is not None), key=lambda pair: -pair[0])
-        for rank, (at, volume) in enumerate(warm):
-            if rank >= SPARE_CACHES or time.monotonic() - at > CACHE_IDLE_S:
+        for rank, (at, volume) in enumerate(warm, busy):
+            if rank >= WARM_VOLUMES or time.monotonic() - at > CACHE_IDLE_S:
                 volume.release()
 
     def _promote(self, volume: LiveVolume, candidates: Collection[int], now: float) -> None:
@@ -142,7 +143,9 @@ class Scheduler:
                     volume.ready.add(index)
             if index in volume.ready:
                 self._changed.notify()
-        if was_cold:
+        if self.is_done(volume):
+            volume.release()
+        elif was_cold:
             self._release_caches()
 
     def stop(self) -> None:

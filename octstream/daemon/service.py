@@ -53,7 +53,7 @@ class Service:
             resources.callback((context := zmq.Context()).destroy)
             if allow := AllowList(context, settings.keys) if settings.keys else None:
                 resources.callback(allow.close)
-            self._publisher = Publisher(context, settings.publish, self.archive.folder, allow)
+            self._publisher = Publisher(context, settings.publish, self.archive, allow)
             resources.callback(self._publisher.close)
             source_allow = None if settings.plain_source else allow
             self._source = open_source(settings.source, context, pull=settings.pull, allow=source_allow)

@@ -37,7 +37,7 @@ class LiveVolume:
             recipe = recipe or Recipe.restore(*store.record())
             self._job = Job(recipe, store.acquisition, store)
             self._learns = recipe.method == "msbtd" and recipe.reference is None
-        except InputError as error:
+        except Exception as error:  # whatever is wrong with the recipe, the frames are kept
             self._unusable = str(error)
             log.error("a volume is stored raw only", path=self.name, cause=self._unusable)
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import secrets
 import shutil
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -60,6 +61,12 @@ def journal_size(folder: Path) -> int:
     return journal.stat().st_size if journal.exists() else 0
 
 
+def store_id(folder: Path) -> str:
+    """Tells a store folder from another machine's at the same path. Empty if no daemon has used it."""
+    path = folder / BOOKS / "id"
+    return path.read_text("ascii", errors="replace") if path.exists() else ""
+
+
 class Archive:
     """A store folder, locked for writing until `close`."""
 
@@ -82,6 +89,9 @@ class Archive:
             path.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
         self._lock.acquire(blocking=False)
         (self._books / "journal").touch(0o660)
+        if not (identity := store_id(self.folder)):
+            write_whole(str(self._books / "id"), (identity := secrets.token_hex(8)).encode())
+        self.identity = identity
         self._device = self.folder.stat().st_dev
 
     def close(self) -> None:

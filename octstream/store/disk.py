@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -60,14 +60,21 @@ def sync_files(paths: Iterable[str], *, again: bool = False) -> None:
             os.fsync(file.fileno())
 
     paths = list(paths)
-    shares = [paths[start::SYNC_THREADS] for start in range(SYNC_THREADS if len(paths) > 32 else 0)]
-    if shares:
-        with ThreadPoolExecutor(SYNC_THREADS) as pool:
-            list(pool.map(lambda share: list(map(sync, share)), shares))
-    else:
-        list(map(sync, paths))
+    _side_by_side(sync, paths)
     for folder in set(map(os.path.dirname, paths)):
         sync_folder(folder)
+
+
+def _side_by_side(sync: Callable[[str], None], paths: list[str]) -> None:
+    def sync_share(start: int, step: int = SYNC_THREADS) -> None:
+        for path in paths[start::step]:
+            sync(path)
+
+    if len(paths) < 32:
+        sync_share(0, 1)
+    else:
+        with ThreadPoolExecutor(SYNC_THREADS) as pool:
+            list(pool.map(sync_share, range(SYNC_THREADS)))
 
 
 def sync_folder(folder: str | Path) -> None:

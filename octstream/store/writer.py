@@ -122,7 +122,7 @@ class VolumeWriter(StoredVolume):
     def seal(self, count: int | None = None) -> None:
         """No more frames will come. The volume is never cut shorter than what it holds."""
         said = self.attributes["expected"] if count is None else count
-        self.describe(sealed=True, count=max(said or 0, self.extent))
+        self.describe(sealed=True, count=max(said or 0, self.extent, 1))
 
     def finish(self) -> None:
         """Give a sealed volume its final length and its verdict, with everything on the disk first."""
@@ -138,8 +138,11 @@ class VolumeWriter(StoredVolume):
     def _resize(self, length: int) -> None:
         # `state` gives the length, so it goes last: an attempt that fails half way is then made again.
         for node in sorted(self._chunks, key=lambda node: node == "state"):
-            self._chunks[node].resize(length)
-        self._laid_out = self._changed = True
+            if (chunks := self._chunks[node]).shape[0] != length:
+                chunks.resize(length)
+                with self.lock:
+                    self._unsynced.add(str(chunks.folder / "zarr.json"))
+                    self._changed = True
 
     def _make_room_for(self, repeats: int) -> None:
         if "repeats/received" not in self._chunks:
@@ -150,6 +153,7 @@ class VolumeWriter(StoredVolume):
         elif repeats > self._chunks["repeats/received"].shape[1]:
             for node in layout.PER_REPEAT:
                 self._chunks[node].resize(len(self), repeats)
+            self._laid_out = True
 
     @property
     def unsynced(self) -> bool:

@@ -13,7 +13,7 @@ import zmq
 
 from octstream.errors import InputError
 from octstream.scan import check_choice
-from octstream.store.archive import journal_size, read_journal
+from octstream.store.archive import journal_size, read_journal, store_id
 from octstream.store.layout import ENHANCED
 from octstream.store.reader import StoredVolume
 from octstream.stream import wire
@@ -51,6 +51,7 @@ class Subscriber:
             raise InputError(f"the store folder {self._store} does not exist")
         # The byte of the store's journal of finished volumes up to which all has been yielded.
         self._cursor = 0 if history else journal_size(self._store) if self._store else None
+        self._store_id = ""
         self._seen: dict[str, dict[int, tuple[int, ...]]] = {}
         self._ready: Iterator[Published] = iter(())
         self._fills = bool(self._topics & {"slice", "volume"})
@@ -97,11 +98,15 @@ class Subscriber:
         is_volume = header["type"] == "volume"
         if self._fills:
             folder = self._store or Path(header["store"])
-            if self._cursor is None:
-                self._cursor = header["journal"]
             try:
-                if self._cursor > header["journal"] and self._cursor > journal_size(folder):
-                    self._cursor = 0  # the store folder was emptied
+                if header["store_id"] != self._store_id:
+                    if store_id(folder) != header["store_id"]:
+                        raise FileNotFoundError(f"{folder} is not the daemon's store folder")
+                    if self._store_id:  # the daemon has another folder now
+                        self._cursor, self._seen = None, {}
+                    self._store_id = header["store_id"]
+                if self._cursor is None:
+                    self._cursor = min(header["journal"], journal_size(folder))
                 if self._cursor < header["journal"] + is_volume:
                     yield from self._catch_up(folder, self._cursor, header["journal"] + is_volume)
             except OSError as error:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -14,7 +14,9 @@ from click.testing import CliRunner
 import octstream
 from octstream.cli import main
 from octstream.daemon.metrics import Metrics
+from octstream.daemon.service import Service
 from octstream.daemon.settings import Settings
+from octstream.pipeline.recipe import Recipe
 from tests.rig import Daemon, free_address, retina, wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -57,6 +59,7 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, settings_fr
         ("idle = [1]", "idle takes one value"),
         ("idle = 1\nIDLE = 2", "idle is set twice"),
         ('store = "D:\\new"', "single quotes"),
+        ("store = ''", "store is empty"),
         ("idle: 3", "is not TOML"),
     ],
 )
@@ -83,18 +86,20 @@ def test_the_alert_rules_use_metrics_that_exist():
 def test_a_second_daemon_or_an_unsafe_one_refuses_to_start(tmp_path):
     with Daemon(tmp_path, env={"OCTSTREAM_IDEL": "3"}) as daemon:
         assert daemon.logged("not a setting")[0]["name"] == "OCTSTREAM_IDEL"
-        free = ["--store", tmp_path / "other", "--http", free_address(), "--publish", f"tcp://{free_address()}"]
-        for option, value, cause in [
-            ("--store", daemon.store, "another octstream daemon is using the store"),
-            ("--http", daemon.http, f"cannot listen on {daemon.http}"),
-            ("--publish", daemon.publish, f"cannot listen on {daemon.publish}"),
-            ("--http", "0.0.0.0:0", "takes --token-file"),
-            ("--publish", "tcp://0.0.0.0:0", "takes CURVE keys"),
+        second = subprocess.run(daemon.command(), capture_output=True, text=True, timeout=60)
+        assert second.returncode == 2 and second.stderr.startswith("Error: another octstream daemon is using the store")
+        free = Settings(daemon.source, f"tcp://{free_address()}", free_address(), tmp_path / "other")
+        for change, cause in [
+            ({"http": daemon.http}, f"cannot listen on {daemon.http}"),
+            ({"publish": daemon.publish}, f"cannot listen on {daemon.publish}"),
+            ({"http": "0.0.0.0:0"}, "takes --token-file"),
+            ({"http": "8750"}, "must be HOST:PORT"),
+            ({"publish": "tcp://0.0.0.0:0"}, "takes CURVE keys"),
+            ({"source": "127.0.0.1:5555"}, "such as"),
+            ({"source": "tcp://127.0.0.1"}, "cannot connect to"),
         ]:
-            second = subprocess.run(
-                [*daemon.command(), *free, option, value], capture_output=True, text=True, timeout=60
-            )
-            assert second.returncode == 2 and cause in second.stderr and "Traceback" not in second.stderr
+            with pytest.raises(octstream.InputError, match=cause):
+                Service(replace(free, **change), Recipe.load())
         assert daemon.scan("eye", retina()[:2])["state"] == "complete"
 
 

@@ -61,7 +61,8 @@ def test_frames_faster_than_they_are_enhanced(tmp_path):
 
 
 def test_a_long_volume_and_many_volumes_leave_no_trace(tmp_path):
-    with Daemon(tmp_path, prelude=COPY, topics=("volume",)) as daemon:
+    no_flush = "os.fsync = lambda _: None"  # 50,000 of them would take minutes on a slow disk
+    with Daemon(tmp_path, prelude=COPY + no_flush, topics=("volume",)) as daemon:
         daemon.scan("warm", [TINY] * 1000)
         before = footprint(daemon)
         for index in range(10_000):

@@ -68,6 +68,14 @@ def test_history_comes_first(daemon):
     assert_final(slices, retina()[:3])
 
 
+def test_another_folder_is_never_taken_for_the_daemons(daemon, tmp_path):
+    with Subscriber(daemon.publish, store=tmp_path, topics=["volume", "status"]) as subscriber:
+        with pytest.warns(UserWarning, match="not the daemon's store folder"):
+            subscriber.receive(60)
+        daemon.scan("afar", retina()[:1])
+        assert next(message for message in subscriber if isinstance(message, VolumeMessage)).volume == "afar"
+
+
 def test_previews_and_status_are_typed(daemon):
     with Subscriber(daemon.publish, topics=["status", "preview"]) as subscriber:
         assert next(message for message in subscriber if isinstance(message, StatusMessage)).healthy
