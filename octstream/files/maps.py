@@ -17,7 +17,7 @@ MAX_ROWS, LEGEND_ROWS, LEGEND_COLUMNS = 4096, 40, 280
 def thickness(boundaries: np.ndarray, layer: str, depth_um: float | None) -> np.ndarray:
     """Along each A-scan, in µm if the depth of a pixel is known and else in pixels. NaN where not found."""
     top, bottom = SPANS[layer]
-    return (boundaries[bottom] - boundaries[top]) * np.float32(depth_um or 1)
+    return abs(boundaries[bottom] - boundaries[top]) * np.float32(depth_um or 1)  # a retina may lie upside down
 
 
 def stretch(values: np.ndarray) -> tuple[float, float]:

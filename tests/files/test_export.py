@@ -10,6 +10,7 @@ from PIL import Image
 from octstream import InputError
 from octstream.files import open_scan
 from octstream.files.export import export
+from octstream.files.maps import thickness
 from octstream.pipeline.stack import Stack
 from octstream.scan import Acquisition, Slice
 from octstream.store.whole import write_volume
@@ -96,6 +97,11 @@ def test_maps(store, volume, tmp_path):
     picture = np.asarray(Image.open(tmp_path / "retina.png"))
     left = (picture.shape[1] - 48) // 2
     assert [picture[y, left + x].any() for y, x in ((0, 4), (0, 5), (35, 4))] == [True, False, False]
+
+
+def test_an_upside_down_retina_has_the_same_thickness():
+    rows = np.arange(8, dtype=np.float32)[:, None] * 10
+    assert thickness(rows, "retina", 4) == thickness(200 - rows, "retina", 4) == 280
 
 
 def test_refusals_write_nothing(store, tmp_path):
