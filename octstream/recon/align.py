@@ -1,7 +1,7 @@
 """Align one B-scan to another: a shift in depth for each column, and a verdict on whether they show the same tissue."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from octstream.recon.simd import LANES, if_less, load, peek, ramp, splat, store,
 from octstream.recon.taps import gaussian, mixed
 
 _REACH = LANES  # rows either way that a strip may move, beyond the shift of the whole B-scan
-_RELATED, _UNRELATED = 0.28, 0.42
+# Limits on how unlike two B-scans are. Slices up to 130 µm apart measure 0.03 to 0.3, and other eyes 0.4 or more.
+_DOUBTFUL, _RELATED, _UNRELATED = 0.2, 0.28, 0.42
+_SACCADE = 4  # strips
 _SAME_NOISE = 1.3  # variances this close differ only by the error of measuring them
 _BAND_PASS = mixed((1, gaussian(1.0)), (-1, gaussian(6.0)))
 
@@ -76,19 +78,32 @@ class Match:
 
 def match(moving: BScan, moving_marks: Landmarks, fixed: BScan, fixed_marks: Landmarks) -> Match:
     """Align a neighbour, and judge it by how much of the tissue's contrast is left in the difference."""
-    shifts = depth_shifts(moving_marks, fixed_marks)
-    difference, noise = plane(fixed.strips.shape), fixed.noise
-    tissue = noise.floor + max(0.2 * (noise.peak - noise.floor), 3 * noise.typical / math.sqrt(4 * fixed.strip_width))
-    count, offset, residual, contrast = _subtract(moving.strips, fixed.strips, shifts, tissue, difference)
+    noise, pixels = fixed.noise, 4 * fixed.strip_width
+    tissue = noise.floor + max(0.2 * (noise.peak - noise.floor), 3 * noise.typical / math.sqrt(pixels))
     ratio = (moving.noise.typical / noise.typical) ** 2
     ratio = min(ratio * _SAME_NOISE, max(ratio / _SAME_NOISE, 1.0))
-    if count < 0.01 * fixed.strips.size / 4:  # neither shows anything, and nothing says that they belong together
-        return Match(shifts, difference, 0.0, 0.0, ratio)
-    residual -= (noise.typical**2 + moving.noise.typical**2) / (4 * fixed.strip_width)
-    # The next slice lies nearly parallel. Another place's retina can be bent onto this one, but only by bending it.
-    thickness = 4 * count / len(shifts)
-    unlike = (residual + 0.2 * offset**2) / max(contrast, 1e-30) + 5 * float(shifts.std()) / thickness
-    return Match(shifts, difference, offset, min(max((_UNRELATED - unlike) / (_UNRELATED - _RELATED), 0.0), 1.0), ratio)
+
+    def compare(theirs: slice, ours: slice) -> tuple[float, Match]:
+        shifts = depth_shifts(
+            replace(moving_marks, layering=moving_marks.layering[theirs]),
+            replace(fixed_marks, layering=fixed_marks.layering[ours]),
+        )
+        difference = plane(fixed.strips[ours].shape)
+        cells, offset, left, contrast = _subtract(moving.strips[theirs], fixed.strips[ours], shifts, tissue, difference)
+        if cells < 0.01 * difference.size / 4:  # neither shows anything, so nothing says that they belong together
+            return math.inf, Match(shifts, difference, 0.0, 0.0, ratio)
+        left += 0.2 * offset**2 - (noise.typical**2 + moving.noise.typical**2) / pixels
+        # The next slice lies nearly parallel. Another place's retina fits this one only if it is bent.
+        unlike = left / max(contrast, 1e-30) + 5 * float(shifts.std()) / (4 * cells / len(shifts))
+        trust = min(max((_UNRELATED - unlike) / (_UNRELATED - _RELATED), 0.0), 1.0)
+        return unlike, Match(shifts, difference, offset, trust, ratio)
+
+    unlike, found = compare(np.s_[:], np.s_[:])
+    if _DOUBTFUL < unlike < _UNRELATED and len(fixed.strips) > 4 * _SACCADE:
+        on, back = np.s_[_SACCADE:], np.s_[:-_SACCADE]
+        if min(compare(on, back)[0], compare(back, on)[0]) < 0.85 * unlike:  # it fits better further along
+            return replace(found, trust=0.0)
+    return found
 
 
 @kernel

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from octstream.recon import noise as noises
-from octstream.recon.hidden import fill_hidden, hide_outside, hide_padding
+from octstream.recon.hidden import fill_hidden, hide_markers, hide_outside, hide_padding
 from octstream.recon.jit import kernel
 from octstream.recon.noise import Noise
 from octstream.recon.plane import as_plane
@@ -48,8 +48,8 @@ def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | Non
     """Prepare a frame. Without an `encoding`, the frame's own is worked out."""
     with np.errstate(over="ignore", invalid="ignore"):
         image = as_plane(frame)
-    if acquisition.range or frame.dtype.itemsize > 2 or frame.dtype.kind == "f":
-        hide_outside(image, *(acquisition.range or (-1e36, 1e36)))
+    if acquisition.range or frame.dtype.itemsize > 1:
+        hide_markers(image, *hide_outside(image, *(acquisition.range or (-1e36, 1e36)))[1:])
     hide_padding(image)
 
     noise = noises.measure(image)
@@ -63,14 +63,14 @@ def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | Non
 
     reach = 1.5 * (noise.peak - noise.floor) + 8 * float(noise.sigmas.max())
     count, low, high = hide_outside(image, max(noise.floor - reach, -_SANE), min(noise.peak + reach, _SANE))
-    encoding = encoding or Encoding(linear, _binning(image, noise))
+    encoding = encoding or Encoding(linear, _binning(image))
     hidden = np.isnan(image) if count else None
     if encoding.binning != (1, 1):
-        noise = noises.measure(_binned(image, encoding))
+        noise = noises.measure(_binned(image, encoding.binning))
     if hidden is not None:
         fill_hidden(image, hidden, min(max(noise.floor, -_SANE), _SANE))
     if encoding.binning != (1, 1):
-        image = _binned(image, encoding)
+        image = _binned(image, encoding.binning)
     return BScan(image, strips(image, strip_width(image.shape[1])), noise, encoding, frame, hidden, (low, high))
 
 
@@ -133,15 +133,20 @@ def _take_logarithm(image: np.ndarray) -> None:
     np.log(np.maximum(image, least, out=image), out=image)
 
 
-def _binning(image: np.ndarray, noise: Noise) -> tuple[int, int]:
+def _binning(image: np.ndarray) -> tuple[int, int]:
     """Where a speckle covers several pixels so does every detail, and binning loses neither."""
-    if noise.typical < 0.03 * (noise.peak - noise.floor):
-        return 1, 1  # too clean to tell speckle from texture
+    if max(noises.grain(image, 700)) < 1:  # most scanners: a quick look settles it
+        return 1, 1
     rows, columns = (
-        max(1, min(int(grain / 0.7), side // 32)) for grain, side in zip(noises.grain(image), image.shape, strict=True)
+        min(round(grain / 0.9), side // 32) if grain > 1.4 else 1
+        for grain, side in zip(noises.grain(image, 15_000), image.shape, strict=True)
     )
+    if (rows, columns) != (1, 1):
+        noise = noises.measure(_binned(image, (rows, columns)))
+        if noise.sigmas[0] < 0.02 * (noise.peak - noise.floor):
+            return 1, 1  # too clean to tell speckle from texture
     return rows, columns
 
 
-def _binned(image: np.ndarray, encoding: Encoding) -> np.ndarray:
-    return strips(strips(image, encoding.binning[1]), encoding.binning[0])
+def _binned(image: np.ndarray, binning: tuple[int, int]) -> np.ndarray:
+    return strips(strips(image, binning[1]), binning[0])

@@ -27,6 +27,17 @@ def hide_outside(image: np.ndarray, low: float, high: float) -> tuple[int, float
     return count, -largest(0 - least), largest(most)
 
 
+def hide_markers(image: np.ndarray, low: float, high: float) -> None:
+    """Hide an extreme value that lies far from all the others, such as 65535 among 12-bit pixels, or -999."""
+    sample = image[::5, ::7]
+    others = sample[(sample > low) & (sample < high)]
+    if len(others) > sample.size // 10:
+        least, most = float(others.min()), float(others.max())
+        below, above = least - low > most - least, high - most > most - least
+        if most > least and (below or above):
+            hide_outside(image, low + 0.01 * (least - low) * below, high - 0.01 * (high - most) * above)
+
+
 @kernel
 def hide_padding(image: np.ndarray) -> None:
     """Hide the runs of one value that reach in from an edge, as a border, a wedge or a dead A-scan does."""

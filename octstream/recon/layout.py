@@ -85,7 +85,7 @@ def survey(
             _add(found.difference, found.offset, found.weight / total, pooled)
         samples = bscan.strip_width * total**2 / (1 + sum(found.weight**2 * found.noise for found in matches))
         depth_um = depth_um and depth_um * bscan.encoding.binning[0]
-        layers = segment(pooled, noise.floor, noise.typical / samples**0.5, depth_um)
+        layers = segment(pooled, noise, samples, depth_um)
     with stage("regions"):
         extent = plane((2, len(pooled)), "extent")
         extent[...] = [[1e6], [-1e6]] if layers is None else layers.extent

@@ -17,7 +17,7 @@ _KNOTS = 5
 # enough that noise which neighbouring pixels share counts in full. Its norm is 1, so white noise gives its own σ.
 _PROBE = np.zeros((2, LANES), np.float32)
 _PROBE[0, :12], _PROBE[1, :12] = np.repeat([1, -3, 3, -1], 3) / math.sqrt(180), 1 / 36
-_LAGS = np.array([1, 2, 3, 4, 6, 8, 12])
+_LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 
 
 @dataclass(frozen=True)
@@ -93,28 +93,33 @@ def _sigmas(noise: np.ndarray, level: np.ndarray, floor: float, step: float) -> 
     return sigmas
 
 
-def grain(image: np.ndarray) -> tuple[float, float]:
-    """The distance in depth and across, in pixels, at which the noise's correlation falls to a half."""
-    if min(image.shape) < 4 * _LAGS[-1]:
+def grain(image: np.ndarray, count: int) -> tuple[float, float]:
+    """The distance in depth and across, in pixels, at which the noise's correlation falls to a half.
+
+    It is judged from about `count` places.
+    """
+    if min(image.shape) < 48:
         return 0.5, 0.5
-    spread = _spread(image, max(1, round(math.sqrt(image.size / 1500))), _LAGS) ** 2
-    down, across = (
-        float(np.interp(0.5 * power[-1], [0, *np.maximum.accumulate(power)], [0, *_LAGS])) if power[-1] else 0.5
-        for power in spread
-    )
-    return down, across
+    step, found = max(1, round(math.sqrt(image.size / count))), []
+    far = [max(12, side // 100) for side in image.shape]
+    for axis in range(2):
+        lags = _LAGS[far[axis] >= _LAGS]
+        pairs = np.full((len(lags), 2), far)
+        pairs[:, axis] = lags
+        power = np.maximum.accumulate(_spread(image, step, pairs) ** 2)
+        found.append(float(np.interp(0.5 * power[-1], [0, *power], [0, *lags])) if power[-1] else 0.5)
+    return found[0], found[1]
 
 
 @kernel
 def _spread(image: np.ndarray, step: int, lags: np.ndarray) -> np.ndarray:
-    """The mean size of mixed differences, which cancel flat layers: at each lag one way, and a long lag the other."""
-    far, spread = lags[-1], np.zeros((2, len(lags)))
-    for z in range(0, image.shape[0] - far, step):
-        for x in range(0, image.shape[1] - far, step):
+    """The typical size of the mixed difference, which cancels flat layers, at each (rows, columns) lag."""
+    spread = np.zeros(len(lags))
+    for z in range(0, image.shape[0] - lags[-1, 0], step):
+        for x in range(0, image.shape[1] - lags[-1, 1], step):
             for n in range(len(lags)):
-                for axis in range(2):
-                    dz, dx = (far, lags[n]) if axis else (lags[n], far)
-                    upper = peek(image, (z, x)) - peek(image, (z, x + dx))
-                    size = abs(upper - peek(image, (z + dz, x)) + peek(image, (z + dz, x + dx)))
-                    spread[axis, n] += math.sqrt(size) if np.isfinite(size) else 0.0  # the root tames edges
+                dz, dx = lags[n, 0], lags[n, 1]
+                upper = peek(image, (z, x)) - peek(image, (z, x + dx))
+                size = abs(upper - peek(image, (z + dz, x)) + peek(image, (z + dz, x + dx)))
+                spread[n] += math.sqrt(size) if np.isfinite(size) else 0.0  # the root tames edges
     return spread * spread

@@ -1,6 +1,8 @@
 """The first step of segmentation: is there a retina, which way up, how large, and where are its two strongest lines?"""
 
+import operator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from octstream.recon import taps
 from octstream.recon.jit import kernel
 from octstream.recon.paths import best_path, smooth
 from octstream.recon.plane import blur, plane
-from octstream.recon.simd import LANES, higher, load, lower, peek, poke, store
+from octstream.recon.simd import LANES, higher, load, lower, peek, poke, ramp, store
 
 THICKNESS = 62  # units from the ILM to the middle of the outer band, at the median
 UNIT_UM = 4.5
@@ -18,6 +20,7 @@ _ABOVE = taps.mean(-26, -6)
 _BAND = taps.mixed((1.3, taps.gaussian(2.0)), (-0.5, taps.mean(-10, -6)))
 _EDGE = taps.edge(0.9)
 _STEP = taps.mixed((1.0, taps.mean(1, 6)), (-1.0, taps.mean(-5, -1)))
+_ILM_PLACE = 20  # in a profile
 _FIT = 0.1
 
 
@@ -56,14 +59,15 @@ def _outline(image: np.ndarray, step: int, sigma: float, flipped: bool) -> Outli
     above, gain = blur(coarse, 0, _ABOVE, "above"), blur(coarse, 0, _BAND, "gain")
     gain += 2.5 * np.minimum(above, 0.2)
     band, _ = best_path(gain, top, bottom, 0.035, 8)
-    standing, vitreous = _about_band(coarse, band, depth)
-    has_band = _without_specks(smooth(standing, taps.gaussian(1.2)) > max(0.12, sigma))
-    has_band &= (band > _PAD + 1) & (band < depth + _PAD - 2)
+    standing, covering, vitreous = _about_band(coarse, band, depth)
+    has_band = smooth(standing, taps.gaussian(1.2)) > max(0.12, sigma)
+    has_band = _without_specks(has_band & (band > _PAD + 2) & (band < depth + _PAD - 3))
+    _drop_uncovered(has_band, covering)
 
     # The ILM is the first edge with tissue below it. It may dip below the band's level only where there is no band.
-    coarse[:, :_PAD] = vitreous
+    np.maximum(coarse, np.float32(vitreous), out=coarse)  # the edge of anything darker, such as padding, is no ILM
     gain = blur(coarse, 0, _STEP, "gain")
-    _ilm_gain(blur(coarse, 0, _EDGE, "edge"), above, vitreous, gain)
+    _ilm_gain(blur(coarse, 0, _EDGE, "edge"), above, band, vitreous, gain)
     ilm, strength = best_path(gain, top, np.where(has_band, band - 4, bottom), 0.01, 8)
     has_ilm = _without_specks(has_band | (smooth(strength, taps.gaussian(1.0)) > 0.2)) & (ilm < depth + _PAD - 2)
 
@@ -81,15 +85,19 @@ def _middle(values: np.ndarray) -> float:
 
 def _fit(profile: np.ndarray, vitreous: float) -> float:
     """The weakest of the things that hold of a retina's median A-scan, diseased or not."""
-    before, inner, outer, band, choroid = profile[:8], profile[9:14], profile[13:17], profile[18], profile[21:]
-    return float(
-        min(
-            2 * (inner.mean() - vitreous),  # the inner retina is tissue,
-            0.08 + band - inner.mean(),  # no brighter than the outer band,
-            0.08 + band - choroid.max(),  # and neither is the choroid;
-            0.05 + inner.max() - outer.min(),  # the ONL is darker;
-            0.45 - (before.max() - vitreous),  # and the vitreous is empty.
-        )
+    levels = profile.tolist()
+    ilm, at = _ILM_PLACE, _ILM_PLACE + 10
+    inner, onl, band = sum(levels[ilm + 1 : ilm + 6]) / 5, min(levels[ilm + 5 : at - 1]), levels[at]
+    wide = [min(pair) for pair in pairwise(levels)]  # a scanner's fixed lines are thin, and do not count
+    deep = wide[at + 3 :]
+    return min(
+        2 * (inner - vitreous),  # the inner retina is tissue,
+        0.08 + band - inner,  # no brighter than the outer band,
+        0.08 + band - max(levels[at + 3 : at + 6]),  # and neither is the choroid;
+        0.08 + max(levels[ilm + 1 : ilm + 6]) - onl,  # the ONL is darker than the inner retina,
+        band - onl - 0.2,  # and far darker than the band;
+        0.35 - (max(wide[: ilm - 2]) - vitreous),  # the vitreous is empty;
+        0.35 - max(map(operator.sub, deep, accumulate(deep, min))),  # and below the choroid the signal only fades.
     )
 
 
@@ -107,9 +115,9 @@ def _coarsen(image: np.ndarray, step: int, flipped: bool, coarse: np.ndarray) ->
 
 
 @kernel
-def _about_band(coarse: np.ndarray, band: np.ndarray, depth: int) -> tuple[np.ndarray, float]:
-    """How far the band stands above the darkest rows on both sides of it, and the brightness of the vitreous."""
-    standing, counts = np.empty(len(band)), np.zeros(40, np.int64)
+def _about_band(coarse: np.ndarray, band: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """How far the band stands out from both its sides, and the inner retina from the ONL; and the vitreous's level."""
+    standing, covering, counts = np.empty(len(band)), np.zeros(len(band)), np.zeros(40, np.int64)
     for s in range(len(band)):
         z = int(band[s] + 0.5)
         peak, over, under = -np.inf, np.inf, np.inf
@@ -119,35 +127,47 @@ def _about_band(coarse: np.ndarray, band: np.ndarray, depth: int) -> tuple[np.nd
             up, down = max(z - k - 2, _PAD), min(z + k, depth + _PAD - 3)
             over = min(over, (coarse[s, up] + coarse[s, up + 1] + coarse[s, up + 2]) / 3)
             under = min(under, (coarse[s, down] + coarse[s, down + 1] + coarse[s, down + 2]) / 3)
-        # With the vitreous right above it, this is the surface of the nerve head or of a retina that leaves the frame.
-        tissue = 0.0
-        for k in range(5, 32):
-            tissue += coarse[s, max(z - k, _PAD)] / 27
-        standing[s] = min(peak - max(over, under), 4 * tissue)
+        standing[s] = peak - max(over, under)
+        valley = np.inf
+        for k in range(z - 5, max(z - 40, _PAD - 1), -1):
+            level = (coarse[s, k] + coarse[s, k + 1] + coarse[s, k + 2]) / 3
+            valley = min(valley, level)
+            covering[s] = max(covering[s], level - valley)
         for k in range(max(z - 60, _PAD), z - 3, 3):
             level = (coarse[s, k] + coarse[s, k + 1] + coarse[s, k + 2]) / 3
             counts[int(min(max(level * 100, 0), 39))] += 1
-    wanted, level = counts.sum() // 6, 0
-    while level < 15 and counts[level] < wanted:
-        wanted -= counts[level]
-        level += 1
-    return standing, level / 100
+    wanted, hundredths = counts.sum() // 6, 0
+    while hundredths < 20 and counts[hundredths] < wanted:
+        wanted -= counts[hundredths]
+        hundredths += 1
+    return standing, covering, hundredths / 100
+
+
+def _drop_uncovered(has_band: np.ndarray, covering: np.ndarray) -> None:
+    """A stretch with no retina on it is the nerve head's floor, or what is left where the band leaves the frame."""
+    stretches = np.flatnonzero(np.diff(has_band, prepend=False, append=False)).reshape(-1, 2)
+    if len(stretches) > 1:
+        lengths = np.diff(stretches)[:, 0]
+        covers = np.array([covering[start:end].mean() for start, end in stretches])
+        for start, end in stretches[(covers < 0.45 * covers[lengths.argmax()]) | (lengths < min(7, lengths.max()))]:
+            has_band[start:end] = False
 
 
 @kernel
-def _ilm_gain(edge: np.ndarray, above: np.ndarray, vitreous: float, step: np.ndarray) -> None:
+def _ilm_gain(edge: np.ndarray, above: np.ndarray, band: np.ndarray, vitreous: float, step: np.ndarray) -> None:
     """Strength is capped, or IS/OS would win at the fovea, where the ILM is faint."""
     for s in range(len(step)):
         for z in range(0, step.shape[1], LANES):
             sharp = load(edge, (s, z))
             gain = lower(load(step, (s, z)), 0.12) + lower(sharp, 0.2) + 0.15 * sharp
-            store(step, (s, z), gain - 0.8 * higher(load(above, (s, z)) - vitreous, 0))
+            swollen = lower(higher(band[s] - 0.65 * THICKNESS - z - ramp(), 0) * 0.01, 0.1)  # it takes a clear edge
+            store(step, (s, z), gain - swollen - 0.8 * higher(load(above, (s, z)) - (vitreous + 0.03), 0))
 
 
 def _profile(coarse: np.ndarray, ilm: np.ndarray, band: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """The median A-scan at 24 places: 8 in the vitreous, the ILM at 8, the band at 18, and the rest below."""
-    (strips,) = np.nonzero(chosen)
-    shares = np.concatenate([np.linspace(-1.4, -0.15, 8), np.linspace(0, 1.5, 16)])[:, None]
+    """The median A-scan in steps of a tenth of the retina's thickness, from far above the ILM to far below."""
+    strips = np.flatnonzero(chosen)[::3]
+    shares = np.arange(-_ILM_PLACE, 36)[:, None] / 10
     rows = np.rint(ilm[strips] + shares * (band - ilm)[strips]).astype(int)
     return np.sort(coarse[strips, rows.clip(0, coarse.shape[1] - 1)], axis=1)[:, len(strips) // 2]
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from octstream.recon import taps
 from octstream.recon.jit import kernel
+from octstream.recon.noise import Noise
 from octstream.recon.outline import THICKNESS, UNIT_UM, Outline, find_outline
 from octstream.recon.paths import smooth, trace
 from octstream.recon.plane import blur, plane
@@ -34,14 +35,14 @@ class Look:
     sides: tuple[tuple[float, float, float], ...] = ()  # (weight, from, to): gain from the mean brightness there
 
 
-_SHARPER, _NEAR, _HOLD = 0.7, 2.5, 0.01  # the second look: its blurring, its reach, and its pull to the first
+_SHARPER, _NEAR, _HOLD = 0.8, 2.0, 0.015  # the second look: its blurring, its reach, and its pull to the first
 LOOKS = {
-    ILM: Look(1, 1.0, 0.8, 0.03),
-    NFL_GCL: Look(-1, 1.1, 1.3, 0.02, pull=0.0003),
+    ILM: Look(1, 0.8, 0.8, 0.03),
+    NFL_GCL: Look(-1, 0.9, 1.3, 0.04, pull=0.0003),
     IPL_INL: Look(-1, 1.5, 2.0, 0.02, pull=0.0015, cap=0.2),
-    INL_OPL: Look(1, 1.4, 2.0, 0.02, pull=0.0025, cap=0.2),
-    OPL_ONL: Look(-1, 1.4, 2.0, 0.02, pull=0.0006, cap=0.3, sides=((-0.6, 1, 10), (0.3, -4, -1))),
-    IS_OS: Look(1, 1.1, 0.9, 0.04, sides=((-0.5, -10, -3),)),
+    INL_OPL: Look(1, 1.8, 2.5, 0.04, pull=0.004, cap=0.2),
+    OPL_ONL: Look(-1, 1.9, 2.0, 0.02, pull=0.0006, cap=0.3, sides=((-0.6, 1, 10), (0.3, -4, -1))),
+    IS_OS: Look(1, 0.9, 0.9, 0.02, sides=((-0.5, -10, -3),)),
     OS_RPE: Look(1, 1.0, 2.0, 0.08, pull=0.012),
     BRUCH: Look(-1, 1.4, 1.8, 0.1, sides=((0.3, -6, -1),)),
 }
@@ -78,12 +79,13 @@ class Layers:
         return np.where(self.seen[BRUCH], np.sort(self.edges[[ILM, BRUCH]], axis=0) - 0.5, [[1e6], [-1e6]])
 
 
-def segment(ascans: np.ndarray, floor: float, sigma: float, depth_um: float | None) -> Layers | None:
-    """Find the layers in a (strip, depth) plane whose noise is `sigma`. None if it shows no retina."""
+def segment(ascans: np.ndarray, noise: Noise, samples: float, depth_um: float | None) -> Layers | None:
+    """Find the layers in a (strip, depth) plane of means of `samples` pixels. None if it shows no retina."""
+    floor, sigma = noise.floor, noise.typical / math.sqrt(samples)
     soft = blur(ascans, 1.0, 1.5, "soft")
     peaks = smooth(_peaks(soft) - floor, taps.gaussian(4.0))
     contrast = float(np.sort(peaks)[len(peaks) * 2 // 3])
-    if not contrast > 1.5 * sigma:
+    if not contrast > max(noise.typical, 2 * sigma):
         return None
     gains = 1 / np.clip(peaks, 0.4 * contrast, 1.3 * contrast)
     # Tissue a quarter as bright as the peak is about 85 units deep, choroid included.
@@ -194,7 +196,8 @@ def _boundaries(find: _Tracer, outline: Outline) -> np.ndarray:
     # The inner layers follow the ILM into the pit and thin to nothing there, as the ONL thickens.
     surface = soft(ilm, 1.5)
     height = soft(is_os, 4.0) - surface
-    onl = np.maximum(0.36 * height, 20 * u + 0.55 * np.clip(50 * u - height, 0, 20 * u))
+    rim = np.minimum(np.maximum.accumulate(height), np.maximum.accumulate(height[::-1])[::-1])
+    onl = 0.39 * np.minimum(rim, 60 * u) + 0.45 * np.clip(0.9 * rim - height, 0, 0.35 * rim)
     guide = surface + np.maximum(height - onl, 0.12 * height)
     opl_onl = find(LOOKS[OPL_ONL], guide, ilm + u, is_os - 6 * u, guide)
 
