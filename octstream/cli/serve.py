@@ -72,7 +72,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
-@_setting("source", "Where the scanner is.", metavar="URL")
+@_setting("source", "The scanner: tcp://HOST:PORT, octproz://HOST:PORT?count=N or watch://FOLDER.", metavar="URL")
 @_setting("publish", "Where to publish slices, previews, volumes and status.", metavar="URL")
 @_setting("http", "Where to serve the viewer, /healthz and /metrics.", metavar="HOST:PORT")
 @_setting("store", "The folder for the scans.", type=click.Path(file_okay=False, path_type=Path))

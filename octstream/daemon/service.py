@@ -13,7 +13,7 @@ from typing import Any
 import zmq
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from octstream.daemon import systemd
+from octstream.daemon import systemd, viewer
 from octstream.daemon.inbox import Inbox
 from octstream.daemon.keeper import Keeper
 from octstream.daemon.logs import log
@@ -56,7 +56,9 @@ class Service:
             self._publisher = Publisher(context, settings.publish, self.archive, allow)
             resources.callback(self._publisher.close)
             source_allow = None if settings.plain_source else allow
-            self._source = open_source(settings.source, context, pull=settings.pull, allow=source_allow)
+            self._source = open_source(
+                settings.source, context, self.archive.folder, pull=settings.pull, allow=source_allow
+            )
             resources.callback(self._source.close)
 
             self.previews = Previews(self._publisher, self.metrics)
@@ -72,6 +74,7 @@ class Service:
         self.web.route("/metrics", lambda _: Response(self.metrics.text(), CONTENT_TYPE_LATEST))
         self.web.route("/api/status", lambda _: Response.json(self.status))
         self.web.route("/api/volumes", lambda _: Response.json(self.volumes()))
+        viewer.add_routes(self)
 
     def volumes(self) -> list[dict[str, Any]]:
         """The fields of a `volume` message for each store, newest first. An open one lacks what has not come yet."""

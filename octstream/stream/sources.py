@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 import zmq
 
+from octstream.errors import InputError
 from octstream.stream.keys import AllowList
 from octstream.stream.listener import Listener
 from octstream.stream.wire import BScan, End, Refusal
@@ -22,6 +24,21 @@ class Source(Protocol):
         """Called once, after all that was yielded has been stored."""
 
 
-def open_source(url: str, context: zmq.Context, *, pull: bool = False, allow: AllowList | None = None) -> Source:
+def open_source(
+    url: str, context: zmq.Context, store: Path, *, pull: bool = False, allow: AllowList | None = None
+) -> Source:
     """Raises InputError on a URL that cannot be used."""
+    scheme = url.partition("://")[0].lower()
+    if scheme == "octproz":
+        from octstream.stream.octproz import OCTproZ
+
+        return OCTproZ(url)
+    if scheme == "watch":
+        from octstream.stream.watch import WatchedFolder
+
+        return WatchedFolder(url, store)
+    if scheme not in ("tcp", "ipc"):
+        raise InputError(
+            f"{url!r} is not a source. Give tcp://HOST:PORT, octproz://HOST:PORT?count=N or watch://FOLDER"
+        )
     return Listener(context, url, pull=pull, allow=allow)

@@ -1,0 +1,144 @@
+"""A folder as a source, for scanners that can only export files. The files are only ever read."""
+
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from octstream.errors import InputError
+from octstream.files import Scan, SeveralVolumes, folders, open_scan
+from octstream.files.bscans import overlaid
+from octstream.stream import query
+from octstream.stream.watch_exports import Export, Exports
+from octstream.stream.watch_ledger import MARK, Ledger
+from octstream.stream.wire import BScan, End, Refusal
+
+log = structlog.get_logger()
+
+Message = BScan | End | Refusal
+
+SETTLE_S = 2.0
+REST = 50  # times as long as a look took, so that a large folder costs little
+FINISH_S = 3.0  # after `stop`, for the scan in hand
+OWN = {
+    "settle": query.SECONDS,
+    "repeats": query.REPEATS,
+    "axes": query.WORD,
+    "shape": query.numbers(int, "[SLICES,]ROWS,COLUMNS"),
+    "dtype": (str, "a pixel type"),
+    "offset": query.whole(0, 2**40),
+}
+
+
+class _Interrupted(Exception):
+    """A scan could not be read to its end, and is to be taken again."""
+
+
+class WatchedFolder:
+    def __init__(self, url: str, store: Path) -> None:
+        place, _, settings = url.partition("://")[2].partition("?")
+        self._layout, self._described = query.read_query(settings, OWN)
+        self._settle, self._repeats = self._layout.pop("settle", SETTLE_S), self._layout.pop("repeats", 1)
+        _check_layout(**self._layout)
+        folder = Path(place).expanduser()
+        if not place or not folder.is_dir():
+            raise InputError(f"{place!r} is not a folder. Write watch://FOLDER, such as watch://C:/exports")
+        if folder.resolve().is_relative_to(store.resolve()):
+            raise InputError(f"the watched folder {folder} must lie outside the store folder {store}")
+        self._ledger = Ledger(store)
+        separately = self._described.get("pattern") == "unrelated"
+        self._exports = Exports(folder.resolve(), store.resolve(), self._settle, self._ledger, separately=separately)
+        self._deadline: float | None = None
+
+    def messages(self, stop: threading.Event) -> Iterator[Message]:
+        while not stop.is_set():
+            began = time.monotonic()
+            ready = self._exports.look()
+            rest = max(REST * (time.monotonic() - began), min(self._settle / 4, 1))
+            for export in self._exports.among(ready):
+                if stop.is_set():
+                    return
+                yield from self._take(export, stop)
+            stop.wait(min(rest, 30))
+
+    def close(self) -> None:
+        pass
+
+    def _take(self, export: Export, stop: threading.Event) -> Iterator[Message]:
+        try:
+            volumes = self._series(export)
+            is_resumed = self._ledger.begin(export)
+            for series in volumes:
+                name = export.name + (f"_series{series}" if series else "")
+                with self._open(export, series) as scan:
+                    yield from self._play(export, name, scan, is_resumed, stop)
+        except _Interrupted:
+            self._exports.postpone(export)
+        except InputError as error:
+            self._exports.set_aside(export)
+            if export.is_unchanged():
+                yield Refusal(str(error))
+        except Exception as error:  # most often a file that its writer has locked; no file may stop the daemon
+            if self._exports.postpone(export):
+                yield Refusal(f"{export.paths[0]} cannot be taken now, and will be tried again: {error}")
+        else:
+            self._ledger.sent(export)
+
+    def _open(self, export: Export, series: int | None) -> Scan:
+        layout = self._layout if export.paths[0].suffix.lower() == ".raw" else {"axes": self._layout.get("axes")}
+        return open_scan(export.paths, series=series, **layout)
+
+    def _series(self, export: Export) -> list[int | None]:
+        try:
+            self._open(export, None).close()
+        except SeveralVolumes as several:
+            return list(range(1, several.count + 1))
+        return [None]
+
+    def _play(
+        self, export: Export, name: str, scan: Scan, is_resumed: bool, stop: threading.Event
+    ) -> Iterator[Message]:
+        repeats = self._repeats if scan.stored is None else 1
+        count, rest = divmod(len(scan), repeats)
+        if rest:
+            raise InputError(f"{scan.path}: {len(scan)} B-scans do not divide into runs of {repeats} repeats")
+        for caution in scan.cautions + (folders.check_names(scan.members) if scan.members else []):
+            log.warning("a watched scan is odd", volume=name, cause=caution)
+        acquisition, meta = overlaid(scan.acquisition, **self._described), scan.store_meta | {MARK: export.mark}
+        indices = sorted(scan.stored.held()) if scan.stored is not None else range(count)
+        if not is_resumed:
+            yield End(name)  # a store of this name that a crash left open holds another scan
+        elif self._ledger.is_stored(export, name, len(indices)):
+            indices = []
+        for index in indices:
+            span = range(index * repeats, (index + 1) * repeats)
+            try:
+                run = dict(enumerate(map(scan.__getitem__, span))) if scan.stored is None else scan.stored.read(index)
+            except InputError as error:
+                run, cause = {}, str(error)
+            if not export.is_unchanged(span if scan.members else None):
+                yield End(name, count)
+                raise _Interrupted
+            if not run:
+                yield Refusal(cause)
+            for repeat, pixels in sorted(run.items()):
+                yield BScan(name, index, pixels, count, acquisition, repeat, max(run) + 1, meta=meta)
+            self._check(stop)
+        yield End(name, count, self._ledger.reply(export))
+
+    def _check(self, stop: threading.Event) -> None:
+        """A scan that is left without its `End` goes on in the same store at the next start."""
+        if stop.is_set():
+            self._deadline = self._deadline or time.monotonic() + FINISH_S
+            if time.monotonic() > self._deadline:
+                raise _Interrupted
+
+
+def _check_layout(axes: str = "depth,ascan", shape: Any = (1, 1), **_: object) -> None:
+    if axes not in ("depth,ascan", "ascan,depth"):
+        raise InputError(f"the source's axes must be depth,ascan or ascan,depth, not {axes!r}")
+    if len(shape) not in (2, 3) or not all(side and side > 0 for side in shape):
+        raise InputError(f"the source's shape must be {OWN['shape'][1]}")

@@ -1,0 +1,72 @@
+"""The senders of docs/examples, each against a real daemon."""
+
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import octstream
+from tests.rig import Daemon, assert_equals_offline, retina
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("examples"), scanner=False) as daemon:
+        yield daemon
+
+
+def test_plain_pyzmq(daemon, tmp_path):
+    volume = retina().astype(">u2") * 200
+    np.save(tmp_path / "plain.npy", volume.astype(">u2"))
+    command = [sys.executable, EXAMPLES / "pyzmq_sender.py", tmp_path / "plain.npy", daemon.source]
+    subprocess.run(command, check=True, timeout=60)
+    assert daemon.until("volume", volume="plain")["state"] == "complete"
+    assert_equals_offline(daemon.store / "plain.ome.zarr", volume)
+
+
+def test_c(daemon, tmp_path):
+    probe = ["cc", "-E", "-include", "zmq.h", "-x", "c", os.devnull]
+    if not shutil.which("cc") or subprocess.run(probe, capture_output=True).returncode:
+        lack = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        lack("needs a C compiler and libzmq's headers: apt-get install gcc libc6-dev libzmq3-dev")
+    strict = ["-std=c99", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run(["cc", *strict, EXAMPLES / "sender.c", "-o", tmp_path / "sender", "-lzmq"], check=True)
+
+    def send(name, content):
+        (tmp_path / "eye.raw").write_bytes(content)
+        command = [tmp_path / "sender", tmp_path / "eye.raw", name, *map(str, retina().shape[1:]), daemon.source]
+        return subprocess.run(command, timeout=60).returncode, daemon.until("volume", volume=name)
+
+    code, done = send("œil", retina().tobytes())
+    assert (code, done["state"]) == (0, "complete")
+    assert_equals_offline(daemon.store / done["path"], retina())
+    code, done = send("cut", retina().tobytes()[:-1])
+    assert (code, done["count"], done["missing"]) == (1, 12, 1)
+
+
+def test_vortex_callback(daemon):
+    """vortex needs a GPU and a scanner, so its endpoint is stood in for: one buffer, which each sweep overwrites."""
+    sweeps = [(retina(seed=seed) // 2 - 64).astype(np.int8) for seed in range(3)]
+    buffer = np.zeros_like(sweeps[0].transpose(0, 2, 1), order="C")
+    endpoint = SimpleNamespace(tensor=nullcontext(buffer))
+    with runpy.run_path(EXAMPLES / "vortex_callback.py")["streaming"](endpoint, daemon.source, spacing_um=[50, 8, 90]):
+        for number, sweep in enumerate(sweeps):
+            for block in np.split(np.arange(12), 3)[: 3 if number < 2 else 1]:
+                buffer[block] = sweep[block].transpose(0, 2, 1)
+                endpoint.aggregate_segment_callback(block.tolist())
+            if number < 2:
+                endpoint.volume_callback(0, 0, number)
+    done = sorted((daemon.until("volume") for _ in sweeps), key=lambda message: message["volume"])
+    assert [message["missing"] for message in done] == [0, 0, 8]
+    for message, sweep in zip(done[:2], sweeps, strict=False):
+        assert_equals_offline(daemon.store / message["path"], sweep, scale="log", spacing_um=[50, 8, 90])
+    np.testing.assert_array_equal(octstream.open(daemon.store / done[2]["path"]).raw[:4], sweeps[2][:4])
