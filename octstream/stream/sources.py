@@ -39,6 +39,6 @@ def open_source(
         return WatchedFolder(url, store)
     if scheme not in ("tcp", "ipc"):
         raise InputError(
-            f"{url!r} is not a source. Give tcp://HOST:PORT, octproz://HOST:PORT?count=N or watch://FOLDER"
+            f"{url!r} is not a source such as tcp://HOST:PORT, octproz://HOST:PORT?count=N or watch://FOLDER"
         )
     return Listener(context, url, pull=pull, allow=allow)

@@ -88,7 +88,7 @@ def map_rows(store: StoredVolume, indices: Sequence[int]) -> Response:
                 boundaries[:, row] = store.plane("boundaries", index)[:, columns]
             elif state != ABSENT:
                 means[row] = _mean(store.plane("raw/0", index))[columns // store.acquisition.upsample]
-    spans = {name: np.abs(maps.thickness(boundaries, name, store.spacing_um[1])) for name in maps.SPANS}
+    spans = {name: maps.thickness(boundaries, name, store.spacing_um[1]) for name in maps.SPANS}
     return _packed({"slices": indices, "states": states, "read": plane_bytes * len(indices)}, {"enface": means} | spans)
 
 

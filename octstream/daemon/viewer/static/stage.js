@@ -4,8 +4,8 @@ import { Greys } from "./greys.js";
 import { $, clamp, element, isPressed, onDrag, onNextFrame, say, surface, turned } from "./page.js";
 
 const BOUNDARIES = {
-  ILM: "#ffb22e", "NFL/GCL": "#63c3ff", "IPL/INL": "#2fd6a3", "INL/OPL": "#f5ec5a",
-  "OPL/ONL": "#8f9bff", "IS/OS": "#ff7440", "OS/RPE": "#f590c8", Bruch: "#b9f2ff",
+  ILM: "#ffb22e", "NFL/GCL": "#4da3ff", "IPL/INL": "#2fd6a3", "INL/OPL": "#f5ec5a",
+  "OPL/ONL": "#b08cff", "IS/OS": "#ff7440", "OS/RPE": "#f56ab8", Bruch: "#14dcf5",
 };
 const BAR_PX = 90; // the longest that a scale bar is drawn
 
