@@ -118,7 +118,7 @@ class Daemon:
         if self.scanner:
             wait_for(lambda: self.scanner.poll(20) and self.scanner.recv() == b"\x01")
         if self.subscriber:
-            self.status()
+            self.status(healthy=True)
 
     def kill(self):
         if self.process and self.process.poll() is None:

@@ -19,8 +19,8 @@ def test_msbtd_live_equals_offline(tmp_path, repeated):
                 daemon.send(
                     "eye", index, eye.frame(index, repeat), repeat=repeat, repeats=len(group) if index == 2 else 1
                 )
-            daemon.until("preview", index=index)
             if repeated != "first" and group is singles:
+                daemon.until("preview", index=4, enhanced=False)
                 assert not [header for header in daemon.heard if header["type"] == "slice"]
         daemon.end("eye", 5)
         assert daemon.until("volume")["state"] == "complete"
