@@ -1,8 +1,10 @@
 """A recipe: all that decides the result, besides the frames and what the scanner says of them."""
 
+import hashlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -11,7 +13,7 @@ import numpy as np
 from octstream import __version__
 from octstream.errors import InputError
 from octstream.learn.profile import Profile, Settings
-from octstream.scan import Acquisition, check_choice
+from octstream.scan import MAX_REPEATS, Acquisition, check_choice, check_frame
 
 MIN_STRENGTH, MAX_STRENGTH = 0.1, 10
 
@@ -38,11 +40,19 @@ class Recipe:
             raise InputError(f"strength must be a number from {MIN_STRENGTH} to {MAX_STRENGTH}, not {strength!r}")
         if reference is not None and method != "msbtd":
             raise InputError("only MSBTD learns from a reference. Choose the method msbtd, or leave the reference out")
+        if reference is not None:
+            _check_reference(reference)
         return cls(Profile.load(profile), method, float(strength), reference)
+
+    @cached_property
+    def reference_digest(self) -> tuple[object, ...]:
+        """Equal for equal references."""
+        pixels = np.asarray(self.reference)
+        return pixels.shape, pixels.dtype.str, hashlib.sha256(pixels.tobytes()).digest()
 
     def check(self, acquisition: Acquisition) -> None:
         """Raise InputError if this recipe cannot serve such a scan."""
-        if acquisition.upsample not in (factors := self.profile.settings.factors):
+        if self.method == "ssr" and acquisition.upsample not in (factors := self.profile.settings.factors):
             raise InputError(
                 f"profile {self.profile.name} has no dictionaries for upsample {acquisition.upsample}, only for "
                 f"{', '.join(map(str, factors)) or 'nothing'}. Train it for that factor, or use the default profile"
@@ -72,3 +82,14 @@ class Recipe:
         from octstream.pipeline.warm_up import warm_up
 
         warm_up(self, compiling)
+
+
+def _check_reference(reference: np.ndarray) -> None:
+    if reference.ndim != 3 or not 1 <= len(reference) <= MAX_REPEATS:
+        raise InputError(
+            f"the reference must be one B-scan or up to {MAX_REPEATS:,} repeats of it, not of shape {reference.shape}"
+        )
+    check_frame(reference.shape[1:], reference.dtype)
+    finite = (frame[np.isfinite(frame)] for frame in reference)
+    if not any(len(pixels) and pixels.min() < pixels.max() for pixels in finite):
+        raise InputError("the reference is blank, so MSBTD can learn nothing from it. Give another, or leave it out")

@@ -8,6 +8,7 @@ from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
 from octstream.pipeline.stack import Stack
 from octstream.recon.jit import on_compile
+from octstream.recon.repeats import average
 from octstream.scan import Acquisition
 
 
@@ -21,5 +22,9 @@ def sketch() -> np.ndarray:
 
 def warm_up(recipe: Recipe, compiling: Callable[[], object]) -> None:
     with on_compile(compiling):
-        for factor in recipe.profile.settings.factors:
-            Job(recipe, Acquisition(factor), Stack(sketch())).compute(1)
+        average(dict(enumerate(sketch())), Acquisition())
+        if recipe.method == "ssr":
+            for factor in recipe.profile.settings.factors:
+                Job(recipe, Acquisition(factor), Stack(sketch())).compute(1)
+        else:  # with a reference, this also learns its dictionary for all the volumes to come
+            Job(recipe, Acquisition(), Stack(sketch())).compute(1)

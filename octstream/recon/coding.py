@@ -44,7 +44,7 @@ def codebook(dictionaries: list[Dictionary], settings: Coding, upsample: int) ->
     for region, each in enumerate(dictionaries):
         atoms[region, 1 : 1 + len(each.atoms)] = each.atoms
         drawn[region, 1 : 1 + len(each.atoms)] = each.drawn.reshape(-1, rows, columns * upsample)
-    drawn *= np.outer(_taper(rows, settings.stride[0]), _taper(columns * upsample, settings.stride[1] * upsample))
+    drawn *= np.outer(taper(rows, settings.stride[0]), taper(columns * upsample, settings.stride[1] * upsample))
     drawn = np.pad(drawn, ((0, 0), (0, 0), (0, 0), (0, -columns * upsample % LANES)))
     energies = np.full(count, np.inf)
     energies[1 : 1 + len(dictionaries[DARK].atoms)] = (dictionaries[DARK].atoms ** 2).sum(axis=1)
@@ -52,7 +52,7 @@ def codebook(dictionaries: list[Dictionary], settings: Coding, upsample: int) ->
     return Codebook(settings, upsample, *(np.ascontiguousarray(table, np.float32) for table in tables))
 
 
-def _taper(size: int, stride: int) -> np.ndarray:
+def taper(size: int, stride: int) -> np.ndarray:
     window = np.sin(np.pi * (np.arange(size) + 1) / (size + 1))
     return window / np.bincount(np.arange(size) % stride, window)[np.arange(size) % stride]
 

@@ -56,7 +56,7 @@ class Ssr:
     def reconstruct(self, own: Prepared, neighbours: Mapping[int, Prepared]) -> tuple[np.ndarray, Layout]:
         """The slice as a plane, and the layout that it was made by. `neighbours` are keyed by signed distance."""
         bscan, upsample = own.bscan, self.book.upsample
-        depth, width = bscan.image.shape
+        width = bscan.image.shape[1]
         with stage("align"):
             matches = {at: match(other.bscan, other.marks, bscan, own.marks) for at, other in neighbours.items()}
             matches = {at: found for at, found in sorted(matches.items()) if found.trust > 0}
@@ -79,16 +79,7 @@ class Ssr:
                 estimate = self._fuse_first(window, weights, noises, maps, layout.slopes(rows))
             else:
                 estimate = self._code_window(window, weights, maps)
-        with stage("regions"):
-            if upsample > 1:
-                tissue = layout.expand(regions.tissue, rows, plane(estimate.shape, "wide tissue"), upsample)
-            result, places = plane((depth, width * upsample), "slice"), np.full(depth, -1)
-            places[rows] = np.arange(len(rows))
-            background = layout.widened(regions.background, upsample)
-            _compose(
-                background, layout.widened(regions.level, upsample, "wide level"), estimate, tissue, places, result
-            )
-        return result, layout
+        return compose(layout, rows, estimate, tissue, upsample), layout
 
     def _window(
         self,
@@ -157,6 +148,19 @@ class Ssr:
             variances = np.lib.stride_tricks.as_strided(variance, window.shape, (0, *variance.strides))
             add_coded(window, variances, np.zeros(len(window)), shares, labels, tissue, self.book, estimate)
         return estimate
+
+
+def compose(layout: Layout, rows: np.ndarray, estimate: np.ndarray, tissue: np.ndarray, upsample: int) -> np.ndarray:
+    """The whole slice as a plane: the estimate of these rows, laid over the background as far as they are tissue."""
+    regions, (depth, width) = layout.regions, layout.bscan.image.shape
+    with stage("regions"):
+        if upsample > 1:
+            tissue = layout.expand(regions.tissue, rows, plane((len(rows), width * upsample), "wide tissue"), upsample)
+        result, places = plane((depth, width * upsample), "slice"), np.full(depth, -1)
+        places[rows] = np.arange(len(rows))
+        background = layout.widened(regions.background, upsample)
+        _compose(background, layout.widened(regions.level, upsample, "wide level"), estimate, tissue, places, result)
+    return result
 
 
 @kernel

@@ -43,6 +43,13 @@ class Motion:
         rows = np.arange(depth, dtype=np.float32)[:, None]
         return (first <= rows) & (rows < end)
 
+    def since(self, other: Self) -> Self:
+        """This motion with `other`'s moving image as the fixed one. Both must start from the same fixed image."""
+        columns = np.arange(len(self.down))
+        return type(self)(
+            self.across - other.across, np.interp(columns - other.across, columns, self.down - other.down)
+        )
+
     def unbinned(self, binning: tuple[int, int], width: int) -> Self:
         """The same motion in a frame `width` wide, having been found in one binned by these factors."""
         centres = np.arange(len(self.down)) * binning[1] + (binning[1] - 1) / 2

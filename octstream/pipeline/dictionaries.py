@@ -1,0 +1,76 @@
+"""MSBTD's dictionaries for one volume, each learned once however many threads want it."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from octstream.learn.multiscale import learn
+from octstream.pipeline import teachers
+from octstream.pipeline.cores import cores
+from octstream.pipeline.memo import Memo
+from octstream.pipeline.recipe import Recipe
+from octstream.recon.msbtd_coding import Multiscale
+from octstream.recon.repeats import Average, average, contrast
+from octstream.scan import Acquisition, Frames
+
+Sourced = tuple[Multiscale, dict[str, Any]]  # with a JSON-ready note of where it came from
+
+_references: Memo[Sourced] = Memo(2)  # a daemon or a batch uses one reference for every volume
+
+
+def from_reference(recipe: Recipe) -> Sourced:
+    def compute() -> Sourced:
+        assert recipe.reference is not None
+        mean = average(dict(enumerate(recipe.reference)), Acquisition())
+        return learn(mean.bscan), {"source": "reference"} | ({"left_out": mean.left_out} if mean.frames > 1 else {})
+
+    return _references.get(recipe.reference_digest, compute)
+
+
+class Dictionaries:
+    """They come from the reference; else from the repeated positions; else from neighbouring slices, or the one."""
+
+    def __init__(self, recipe: Recipe, acquisition: Acquisition, frames: Frames, nearby: bool) -> None:
+        self._recipe, self._acquisition, self._frames = recipe, acquisition, frames
+        self._reach = teachers.NEIGHBOURS if nearby else 0
+        self._learned: Memo[Sourced] = Memo(cores() + 2)
+        self._improvised = False
+
+    @property
+    def awaited(self) -> bool:
+        return self._recipe.reference is None and not self._frames.repeated()
+
+    def affected(self, index: int) -> list[int]:
+        """The held slices that a new frame at this index may change."""
+        if self._recipe.reference is None and self._frames.count(index) > 1:
+            return teachers.pupils(self._frames, index)
+        # Any frame may move the neighbours that are averaged, but that matters only once a slice has used them.
+        return list(self._frames.held()) if self._improvised and self.awaited else [index]
+
+    def get(self, index: int, position: Callable[[int], Average]) -> Sourced:
+        """`position` gives the average of the frames at an index."""
+        if self._recipe.reference is not None:
+            dictionary, note = from_reference(self._recipe)
+        elif (teacher := teachers.repeated_teacher(self._frames, index)) is not None:
+            dictionary, note = self._learned.get(
+                (teacher, self._frames.count(teacher)),
+                lambda: (learn(position(teacher).bscan), {"source": "repeats", "index": teacher}),
+            )
+        else:
+            self._improvised = True
+            dictionary, note = self._learned.get(len(self._frames.held()), self._from_neighbours)
+        return dictionary, deepcopy(note)
+
+    def release(self) -> None:
+        self._learned.clear()
+
+    def _from_neighbours(self) -> Sourced:
+        """Section 4 of the paper. Of the two runs the clearer is taken, since a blink may have spoilt the other."""
+        runs = []
+        for run in teachers.away_from_fovea(self._frames, self._reach):
+            frames = {index: min(self._frames.read(index).items())[1] for index in run}
+            mean = average(frames, self._acquisition)
+            runs.append((mean.bscan, [index for index in run if index not in mean.left_out]))
+        bscan, used = max(runs, key=lambda pair: contrast(pair[0]))
+        note = {"source": "neighbours", "indices": used} if len(used) > 1 else {"source": "image", "index": used[0]}
+        return learn(bscan), note

@@ -1,0 +1,115 @@
+"""Average the frames that were taken at one position, leaving out those that show a blink or somewhere else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from octstream.recon import likeness
+from octstream.recon.bscan import BScan, Encoding, decode
+from octstream.recon.plane import as_plane
+from octstream.recon.register import Target
+from octstream.recon.resample import strip_width, strips
+from octstream.recon.stages import stage
+from octstream.recon.warp import Motion, warp
+from octstream.scan import Acquisition
+
+_KEPT_PIXELS = 8 * 2**20  # of decoded frames; the rest are decoded again each time
+
+
+@dataclass(frozen=True)
+class Average:
+    bscan: BScan  # lies as the first good frame does, and has its dtype, scale and padding
+    frames: int  # how many there were
+    left_out: list[int]
+
+
+def average(frames: Mapping[int, np.ndarray], acquisition: Acquisition, encoding: Encoding | None = None) -> Average:
+    """Register numbered frames to the first good one, and take their mean on the logarithmic scale.
+
+    A pixel is the mean of the frames that cover it. The time is proportional to the number of frames.
+    """
+    if len(frames) == 1:
+        with stage("decode"):
+            return Average(decode(frames[min(frames)], acquisition, encoding), 1, [])
+    with stage("repeats"):
+        repeats = _Repeats(frames, acquisition, encoding)
+        energies = {n: likeness.energy(likeness.layering(repeats.bscan(n).strips)) for n in sorted(frames)}
+        lit = likeness.lit(energies)
+        typical = likeness.most_typical({n: energies[n][0] for n in lit}, lambda a, b: repeats.register(b, a)[1])
+        found = {n: repeats.register(n, typical) for n in lit if n != typical}
+        motions = {n: found[n][0] for n in likeness.agreeing({n: mismatch for n, (_, mismatch) in found.items()})}
+        motions[typical] = Motion(0.0, np.zeros(frames[typical].shape[1]))
+        first = motions[min(motions)]
+        mean = repeats.mean({n: motions[n].since(first) for n in sorted(motions)})
+        return Average(mean, len(frames), sorted(frames.keys() - motions.keys()))
+
+
+class _Repeats:
+    def __init__(self, frames: Mapping[int, np.ndarray], acquisition: Acquisition, encoding: Encoding | None) -> None:
+        self._frames, self._acquisition = frames, acquisition
+        self._decoded: dict[tuple[int, Encoding | None], BScan] = {}
+        self._registered: dict[tuple[int, int], tuple[Motion, float]] = {}
+        self._target: tuple[int, Target, np.ndarray] | None = None
+        if encoding is None:  # a blink says nothing of the scale, or of the speckle's size
+            some = (self._decode(number, None) for number in likeness.judges(sorted(frames)))
+            encoding = max(some, key=contrast).encoding
+        self._encoding = encoding
+
+    def bscan(self, number: int) -> BScan:
+        return self._decode(number, self._encoding)
+
+    def register(self, moving: int, fixed: int) -> tuple[Motion, float]:
+        """Where one frame lies in another, and their mismatch."""
+        if (moving, fixed) not in self._registered:
+            width = self._frames[fixed].shape[1]
+            if self._target is None or self._target[0] != fixed:
+                still = self._layering(fixed, Motion(0.0, np.zeros(width)))
+                self._target = fixed, Target(self.bscan(fixed).image), still
+            _, target, still = self._target
+            motion = target.locate(self.bscan(moving).image).unbinned(self._encoding.binning, width)
+            self._registered[moving, fixed] = motion, likeness.mismatch(self._layering(moving, motion), still)
+        return self._registered[moving, fixed]
+
+    def mean(self, motions: Mapping[int, Motion]) -> BScan:
+        first = self.bscan(min(motions))
+        if len(motions) == 1:
+            return first
+        sums, counts = np.zeros((2, *first.frame.shape), np.float32)
+        for number, motion in motions.items():
+            image, visible = self._moved(number, motion)
+            np.add(sums, image, out=sums, where=visible)
+            counts += visible
+        if first.hidden is not None:
+            counts[first.hidden & np.isfinite(first.frame)] = 0  # padding stays padding
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sums /= counts
+        low, high = np.array([self.bscan(number).extremes for number in likeness.judges(list(motions))]).T
+        np.clip(sums, low.min(), high.max(), out=sums, where=np.isfinite(sums))  # the sinc rings past the dtype's ends
+        mean = decode(sums, Acquisition(), Encoding(False, self._encoding.binning))
+        return replace(mean, encoding=self._encoding, frame=first.frame)
+
+    def _layering(self, number: int, motion: Motion) -> np.ndarray:
+        image, visible = self._moved(number, motion)
+        width = strip_width(image.shape[1] // self._encoding.binning[1]) * self._encoding.binning[1]
+        return likeness.layering(strips(image, width), strips(as_plane(visible, "visible"), width) > 0.999)
+
+    def _moved(self, number: int, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
+        """The frame at its full size, as a scratch plane, and where it shows anything."""
+        bscan = self._decode(number, Encoding(self._encoding.linear, (1, 1)))
+        visible = motion.covered(len(bscan.image))
+        if bscan.hidden is not None:
+            visible &= warp(as_plane(bscan.hidden, "visible"), motion, "moved repeat") < 0.25
+        return warp(bscan.image, motion, "moved repeat"), visible
+
+    def _decode(self, number: int, encoding: Encoding | None) -> BScan:
+        bscan = self._decoded.get((number, encoding)) or decode(self._frames[number], self._acquisition, encoding)
+        if len(self._decoded) * bscan.frame.size < _KEPT_PIXELS:
+            self._decoded[number, bscan.encoding] = bscan
+        return bscan
+
+
+def contrast(bscan: BScan) -> float:
+    """How surely a B-scan shows layers, whatever its scale: near zero for a blink."""
+    layers = likeness.layering(bscan.strips)
+    return likeness.energy(layers)[0] / max(float(np.square(layers).sum(dtype=float)), 1e-30)
