@@ -13,6 +13,7 @@ from octstream.cli.export import export
 from octstream.cli.keys import keys
 from octstream.cli.replay import replay
 from octstream.cli.serve import serve
+from octstream.cli.train import train
 from octstream.errors import InputError
 
 
@@ -50,4 +51,5 @@ main.add_command(enhance)
 main.add_command(replay)
 main.add_command(export)
 main.add_command(batch)
+main.add_command(train)
 main.add_command(evaluate)

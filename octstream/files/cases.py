@@ -1,7 +1,7 @@
 """Cases to train on or to score: noisy B-scans, and the average of many repeats of one of them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,28 +11,36 @@ import numpy as np
 from octstream.errors import InputError
 from octstream.files import folders
 from octstream.files.bscans import Scan, bare_name, described, is_store, listed
-from octstream.files.opening import open_scan
+from octstream.files.opening import format_of, open_scan
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     path: Path  # the case's folder, or its noisy scan
-    noisy: tuple[Path, ...]  # one scan, or an image for each slice
+    noisy: tuple[Path, ...]  # one scan, an image for each slice, or nothing beside averaged scans alone
     average: Path | None
 
     def open_noisy(self, **layout: Any) -> Scan:
         """`layout` is that of `open_scan`."""
         return open_scan(self.noisy, **layout)
 
+    def open_average(self, **layout: Any) -> Scan:
+        """One B-scan, or any number in a case that has no noisy slices."""
+        assert self.average is not None
+        if self.noisy:
+            layout |= {"shape": (layout.get("shape") or ())[-2:], "series": None}  # those are of the noisy stack
+        scan = open_scan(self.average, **layout)
+        if self.noisy and len(scan) > 1:
+            scan.close()
+            raise InputError(f"{self.average} is {described(scan.shape)}, and an average is one B-scan")
+        return scan
+
     def read_average(self, **layout: Any) -> np.ndarray | None:
         """The (depth, A-scan) average as it is in its file, not yet registered."""
         if self.average is None:
             return None
-        layout |= {"shape": (layout.get("shape") or ())[-2:], "series": None}  # those are of the noisy stack
-        with open_scan(self.average, **layout) as scan:
-            if len(scan) > 1:
-                raise InputError(f"{self.average} is {described(scan.shape)}, and an average is one B-scan")
+        with self.open_average(**layout) as scan:
             return scan[0]
 
     def pictured(self, count: int, chosen: int | None = None) -> int:
@@ -61,14 +69,55 @@ def find_cases(paths: Sequence[Path], noisy: str | None = None, average: str | N
     the current folder, with the case's name in that place. Left out, they are `noisy` and `average` where a folder
     has those; a folder without `noisy` is itself the noisy scan.
     """
+    return [_case(name, path, noisy, average) for name, path in _by_name(_expanded(paths, noisy)).items()]
+
+
+def find_training_cases(paths: Sequence[Path], noisy: str | None = None, average: str | None = None) -> list[Case]:
+    """As `find_cases`, but each has an average, and a scan that has no partner is taken for averaged scans alone.
+
+    Such a case has no noisy slices, and its average may be a stack. In a folder of them each file is a case.
+    """
+    cases: dict[Path, bool] = {}  # whether each is a pair
+    for path in _expanded(paths, noisy):
+        own = Case(bare_name(path), path, (), None).beside("average")
+        scans = [held for held in folders.visible(path) if format_of(held)] if _is_folder(path) else [path]
+        if noisy or average or (own and (len(scans) > 1 or _named(path / "noisy"))):
+            cases[path] = True
+        elif not scans:
+            raise InputError(f'{path} holds no scans{_holding(path)}. For a folder of cases, give "{path / "*"}"')
+        else:
+            cases |= dict.fromkeys(scans, False)
+    found = [
+        _case(name, path, noisy, average) if cases[path] else Case(name, path, (), path)
+        for name, path in _by_name(_once(cases), {path for path, pair in cases.items() if not pair}).items()
+    ]
+    if bare := [case.name for case in found if case.average is None]:
+        raise InputError(f"training needs an average, and none is found for {listed(bare)}. Name it with --average")
+    return found
+
+
+def _expanded(paths: Sequence[Path], noisy: str | None) -> list[Path]:
     found = [match for path in paths for match in ([path] if path.exists() else folders.matching(path))]
-    if noisy is not None and any(map(_is_folder, found)):  # `study/*` also matches a README beside the folders
-        found = list(filter(_is_folder, found))
-    found = folders.in_order({path.resolve(): path for path in found}.values())
-    names = [bare_name(path) for path in found]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    if any(map(_is_folder, found)):  # `study/*` also matches a README beside the folders
+        found = [path for path in found if _is_folder(path) or (noisy is None and format_of(path))]
+    return _once(found)
+
+
+def _once(paths: Iterable[Path]) -> list[Path]:
+    return folders.in_order({path.resolve(): path for path in paths}.values())
+
+
+def _by_name(paths: Sequence[Path], alone: Container[Path] = ()) -> dict[str, Path]:
+    """Averages `alone` that share a name, as `study/*/average.tif` do, are told apart by their folders."""
+    names = [bare_name(path) for path in paths]
+    claims = Counter(name.casefold() for name in names)  # some disks ignore letter case
+    for n, path in enumerate(paths):
+        if claims[names[n].casefold()] > 1 and path in alone:
+            names[n] = path.absolute().parent.name + (f"_{names[n]}" if len(claims) > 1 else "")
+    claims = Counter(name.casefold() for name in names)
+    if twice := [name for name in dict.fromkeys(names) if claims[name.casefold()] > 1]:
         raise InputError(f"several cases are named {listed(twice)}. Give folders or files with distinct names")
-    return [_case(name, path, noisy, average) for name, path in zip(names, found, strict=True)]
+    return dict(zip(names, paths, strict=True))
 
 
 def _case(name: str, path: Path, noisy: str | None, average: str | None) -> Case:

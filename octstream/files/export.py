@@ -1,7 +1,7 @@
 """Turn a store into files for other programs."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,12 @@ import numpy as np
 
 from octstream.errors import InputError
 from octstream.files import maps
+from octstream.files.boundaries import COLUMNS, write_table
 from octstream.files.bscans import is_store, listed, overlaid
 from octstream.files.outputs import whole
 from octstream.files.writing import VOLUME_SUFFIXES, Layout, suffix_among, write_volume
 from octstream.files.zarrs import source_identity
-from octstream.scan import BOUNDARIES, check_choice
+from octstream.scan import check_choice
 from octstream.store.layout import ABSENT, ENHANCED
 from octstream.store.reader import StoredVolume
 
@@ -75,10 +76,10 @@ def export(
 
     with whole(output, [store], overwrite=overwrite) as path:
         if what == "boundaries":
-            _write_table(path, [f"{name}_px" for name in BOUNDARIES], planes)
+            write_table(path, COLUMNS, planes)
         elif suffix == ".csv":
             rows = (np.stack([maps.thickness(plane, name, spacing[1]) for name in maps.SPANS]) for plane in planes)
-            _write_table(path, [f"{name}_{'um' if spacing[1] else 'px'}" for name in maps.SPANS], rows)
+            write_table(path, [f"{name}_{'um' if spacing[1] else 'px'}" for name in maps.SPANS], rows)
         elif what == "thickness":
             _write_map(path, np.stack([maps.thickness(plane, layer, spacing[1]) for plane in planes]), layout, layer)
         elif what == "enface":
@@ -87,15 +88,6 @@ def export(
         else:
             write_volume(path, planes, layout)
     return cautions
-
-
-def _write_table(path: Path, columns: Sequence[str], planes: Iterator[np.ndarray]) -> None:
-    """A row for each A-scan, with an empty cell for what was not found."""
-    with path.open("w", encoding="ascii", newline="") as file:
-        file.write(",".join(["slice", "ascan", *columns]) + "\n")
-        for index, plane in enumerate(planes):
-            line, cells = f"{index},%d{',%.2f' * len(columns)}\n", np.vstack([np.arange(plane.shape[1]), plane]).T
-            file.write((line * len(cells) % tuple(cells.ravel().tolist())).replace("nan", ""))
 
 
 def _write_map(path: Path, values: np.ndarray, volume: Layout, layer: str | None) -> None:

@@ -20,10 +20,10 @@ def thickness(boundaries: np.ndarray, layer: str, depth_um: float | None) -> np.
     return abs(boundaries[bottom] - boundaries[top]) * np.float32(depth_um or 1)  # a retina may lie upside down
 
 
-def stretch(values: np.ndarray) -> tuple[float, float]:
+def stretch(values: np.ndarray, percent: float = 0.5) -> tuple[float, float]:
     """The range to show, which a few wild values do not decide."""
     finite = values[np.isfinite(values)]
-    low, high = np.percentile(finite, (0.5, 99.5)) if finite.size else (0, 1)
+    low, high = np.percentile(finite, (percent, 100 - percent)) if finite.size else (0, 1)
     return float(low), float(high if high > low else low + 1)
 
 

@@ -3,18 +3,23 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from octstream.errors import InputError
-from octstream.files.bscans import is_store
+from octstream.files.bscans import is_store, listed
 from octstream.store.disk import sync_files, sync_folder
 
+_LITTER = (".DS_Store", "Thumbs.db")  # what a file browser leaves in a folder that it has shown
 
-def check_output(path: Path, inputs: Iterable[Path] = (), *, overwrite: bool = False) -> None:
+
+def check_output(
+    path: Path, inputs: Iterable[Path] = (), *, overwrite: bool = False, holds: Collection[str] = ()
+) -> None:
+    """`holds` names the files of an output that is a plain folder. One that holds any other is never replaced."""
     place = path.resolve()
     for source in inputs:
         real = source.resolve()
@@ -22,19 +27,30 @@ def check_output(path: Path, inputs: Iterable[Path] = (), *, overwrite: bool = F
             raise InputError(f"{path} is an input or holds one, and an output never replaces that. Choose another name")
         if place.is_relative_to(real) and is_store(real):
             raise InputError(f"{path} lies inside the input {source}. Choose another folder")
+    if holds and path.is_dir():
+        if Path.cwd().is_relative_to(place):
+            raise InputError(f"{path} is the current folder or holds it. Name a new folder for the output")
+        if not (held := sorted(each.name for each in path.iterdir() if each.name not in _LITTER)):
+            return
+        if others := [name for name in held if name not in holds]:
+            raise InputError(f"{path} holds other files ({listed(others)}), so it is not replaced. Choose another name")
+    elif holds and path.exists():
+        raise InputError(f"{path} is a file, and this output is a folder. Choose another name")
     if os.path.lexists(path) and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or give --overwrite")
-    if path.is_dir() and not (is_store(path) and path.suffix.lower() == ".zarr"):
+    if path.is_dir() and not holds and not (is_store(path) and path.suffix.lower() == ".zarr"):
         raise InputError(f"{path} is a folder, and only a Zarr store is ever replaced. Choose another name")
 
 
 @contextmanager
-def whole(path: Path, inputs: Iterable[Path] = (), *, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a place at which to write a file or a store, which takes the name `path` if the block succeeds.
+def whole(
+    path: Path, inputs: Iterable[Path] = (), *, overwrite: bool = False, holds: Collection[str] = ()
+) -> Iterator[Path]:
+    """Yield a place at which to write a file, a store or a folder, which takes the name `path` if the block succeeds.
 
     The work lies in a hidden folder beside `path`. One that a killed run left is cleared by the next.
     """
-    check_output(path, inputs, overwrite=overwrite)
+    check_output(path, inputs, overwrite=overwrite, holds=holds)
     path.parent.mkdir(parents=True, exist_ok=True)
     work, lock = path.with_name(f".{path.name}.partial"), path.with_name(f".{path.name}.lock")
     try:
@@ -47,7 +63,9 @@ def whole(path: Path, inputs: Iterable[Path] = (), *, overwrite: bool = False) -
             work.mkdir()
             try:
                 yield work / path.name
-                check_output(path, overwrite=overwrite)
+                check_output(path, overwrite=overwrite, holds=holds)
+                if holds:
+                    sync_files([str(file) for file in (work / path.name).iterdir()])
                 _commit(work / path.name, path)
             finally:
                 shutil.rmtree(work, ignore_errors=True)

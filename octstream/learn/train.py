@@ -32,18 +32,36 @@ class Example:
     usable: np.ndarray  # bool: both images show the same tissue here, and its label is known
 
 
+Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]  # the items, how many there are, and what each is
+
+
 def train(
     examples: Sequence[Example],
     settings: Settings,
     seed: int = 0,
     threads: int = 1,
-    progress: Callable[[Iterable[Any], int], Iterable[Any]] = lambda items, _: items,
+    progress: Progress = lambda items, total, unit: items,
 ) -> dict[str, np.ndarray]:
-    """The arrays that `settings` call for. Raises InputError, before any training, if a region has too few patches."""
-    samples = {
-        factor: _sample(examples, factor, each, np.random.default_rng([seed, factor]))
+    """The arrays that `settings` call for. Raises InputError, before any training, if a region has too few patches.
+
+    Each example is asked for once and only its patches are kept, so `examples` may make them on demand.
+    """
+    samplers = {
+        factor: _Sampler(factor, each, 2 * PATCHES // len(examples) + 1, np.random.default_rng([seed, factor]))
         for factor, each in settings.factors.items()
     }
+
+    def filtered(index: int) -> tuple[Example, dict[tuple, tuple[np.ndarray, np.ndarray]]]:
+        example = examples[index]
+        return example, {way: _filtered(example, *way) for way in {each.filtering for each in samplers.values()}}
+
+    with ThreadPoolExecutor(threads) as pool:
+        indices = range(len(examples))
+        ready = (each for n in indices[::threads] for each in pool.map(filtered, indices[n : n + threads]))
+        for example, images in progress(ready, len(examples), "B-scan"):
+            for sampler in samplers.values():
+                sampler.add(example, *images[sampler.filtering])
+    samples = {factor: sampler.samples() for factor, sampler in samplers.items()}
 
     def learn(task: tuple[int, int]) -> dict[str, np.ndarray]:
         factor, region = task
@@ -53,9 +71,8 @@ def train(
 
     tasks = [(factor, region) for factor in samples for region in range(len(REGIONS))]
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-        return {
-            name: array for arrays in progress(pool.map(learn, tasks), len(tasks)) for name, array in arrays.items()
-        }
+        learned = progress(pool.map(learn, tasks), len(tasks), "dictionary")
+        return {name: array for arrays in learned for name, array in arrays.items()}
 
 
 def _learn(
@@ -75,44 +92,61 @@ def _learn(
 
 def _flat(patches: np.ndarray) -> np.ndarray:
     """(patch, pixel), each without its mean."""
-    rows = patches.reshape(len(patches), -1)
+    rows = patches.reshape(len(patches), patches.shape[1] * patches.shape[2])
     return rows - rows.mean(axis=1, keepdims=True)
 
 
-def _sample(
-    examples: Sequence[Example], factor: int, settings: SsrSettings, random: np.random.Generator
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each region: clean patches at the output's width, and the same places as the coder will see them."""
-    coding = settings.coding
-    rows, columns = coding.patch[0], coding.patch[1] * factor
-    found: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in REGIONS]
-    room = np.zeros(len(REGIONS))
-    for example in examples:
-        # The coder sees a window of five frames, or one frame's non-local average: either has about this much noise.
-        clean, seen = example.clean, example.clean + (example.noisy - example.clean) / np.float32(5**0.5)
-        if settings.first == "fuse":  # it codes what the average lost, so that is what the atoms must draw
-            clean, seen = (image - gaussian_filter(image, (0, _SEARCH_BLUR)) for image in (clean, seen))
-        clean = gaussian_filter(clean, coding.detail)
-        usable = minimum_filter(example.usable, (rows, columns), mode="constant")
-        windows = [sliding_window_view(image, (rows, columns)) for image in (clean, seen)]
-        for region in range(len(REGIONS)):
-            z, x = np.nonzero(usable & (example.labels == region))
-            room[region] += len(z) / 4  # patches a pixel apart are nearly copies
-            some = random.choice(len(z), min(len(z), 2 * PATCHES // len(examples) + 1), replace=False)
-            at = z[some] - rows // 2, x[some] - columns // 2
-            found[region].append((windows[0][at], windows[1][at][..., ::factor]))
+def _filtered(example: Example, first: str, detail: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """What the atoms must draw, and the same as the coder will see it."""
+    # The coder sees a window of five frames, or one frame's non-local average: either has about this much noise.
+    clean, seen = example.clean, example.clean + (example.noisy - example.clean) / np.float32(5**0.5)
+    if first == "fuse":  # it codes what the average lost, so that is what the atoms must draw
+        clean, seen = (image - gaussian_filter(image, (0, _SEARCH_BLUR)) for image in (clean, seen))
+    return gaussian_filter(clean, detail), seen
 
-    samples = []
-    for region, pairs in enumerate(found):
-        clean, seen = (np.concatenate(each) for each in zip(*pairs, strict=True))
-        order = random.permutation(len(clean))
-        if (factor, region) != (1, DARK):  # a flat patch cannot be made an atom
-            order = order[np.ptp(_flat(clean[order][..., ::factor]), axis=1) > 1e-6] if len(order) else order
-        needed = (coding.dark_atoms if region == DARK else coding.atoms) * PATCHES_PER_ATOM
-        if (have := int(min(room[region], len(order)))) < min(needed, PATCHES):
+
+class _Sampler:
+    """Gathers up to `quota` patches of each region from each example, for one factor."""
+
+    def __init__(self, factor: int, settings: SsrSettings, quota: int, random: np.random.Generator) -> None:
+        self._factor, self._coding, self._quota, self._random = factor, settings.coding, quota, random
+        self.filtering = settings.first, settings.coding.detail
+        self._size = settings.coding.patch[0], settings.coding.patch[1] * factor
+        none = np.empty((0, *self._size), np.float32)
+        self._found = [[(none, none[..., ::factor])] for _ in REGIONS]
+        self._room = np.zeros(len(REGIONS))
+
+    def add(self, example: Example, clean: np.ndarray, seen: np.ndarray) -> None:
+        rows, columns = self._size
+        if len(clean) < rows or clean.shape[1] < columns:
+            return
+        usable = minimum_filter(example.usable, self._size, mode="constant")
+        windows = [sliding_window_view(image, self._size) for image in (clean, seen)]
+        for region, found in enumerate(self._found):
+            places = np.flatnonzero(usable & (example.labels == region))
+            self._room[region] += len(places) / 4  # patches a pixel apart are nearly copies
+            some = self._random.choice(len(places), min(len(places), self._quota), replace=False)
+            z, x = np.divmod(places[some], clean.shape[1])
+            at = z - rows // 2, x - columns // 2
+            found.append((windows[0][at], windows[1][at][..., :: self._factor]))
+
+    def samples(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each region: clean patches at the output's width, and the same places as the coder will see them."""
+        samples, short = [], []
+        for region, pairs in enumerate(self._found):
+            clean, seen = (np.concatenate(each) for each in zip(*pairs, strict=True))
+            pairs.clear()
+            order = self._random.permutation(len(clean))
+            if (self._factor, region) != (1, DARK):  # a flat patch cannot be made an atom
+                order = order[np.ptp(_flat(clean[order][..., :: self._factor]), axis=1) > 1e-6]
+            atoms = self._coding.dark_atoms if region == DARK else self._coding.atoms
+            have, needed = int(min(self._room[region], len(order))), min(atoms * PATCHES_PER_ATOM, PATCHES)
+            if have < needed:
+                short.append(f"{REGIONS[region]} has {have:,} patches and needs {needed:,}")
+            samples.append((clean[order[:PATCHES]], seen[order[:PATCHES]]))
+        if short:
             raise InputError(
-                f"too little data for the {REGIONS[region]} region: {have:,} patches, and its atoms need "
-                f"{min(needed, PATCHES):,}. Add scans that show it, or correct their boundaries"
+                f"too little data to train for {self._factor}×: {'; '.join(short)}. Add scans that show "
+                f"{'these regions' if len(short) > 1 else 'that region'}, or correct the boundaries"
             )
-        samples.append((clean[order[:PATCHES]], seen[order[:PATCHES]]))
-    return samples
+        return samples
