@@ -9,7 +9,7 @@ from typing import NamedTuple
 from octstream.daemon.volume import LiveVolume
 
 LIVE_LAG_S = 0.2  # how far the live run may trail the scanner before it jumps to the newest slice
-CACHE_IDLE_S = 1.5
+CACHE_IDLE_S = 20.0  # longer than a pause in a scan, since MSBTD would learn its dictionary again
 RETRY_S = 0.5
 WARM_VOLUMES = 2  # that keep their prepared frames, unless threads are at work on more
 

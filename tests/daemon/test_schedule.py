@@ -88,5 +88,5 @@ def test_only_two_volumes_keep_a_cache_and_none_for_long(bench):
         bench.send(0, count=1, name=name)
         bench.work(after=0.01)
     assert [name for name, live in bench.volumes.items() if live.last_work] == ["d", "e"]
-    bench.work(after=2)
+    bench.work(after=21)
     assert not any(live.last_work for live in bench.volumes.values())
