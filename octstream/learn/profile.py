@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import tomli_w
@@ -31,7 +31,7 @@ _MAX_BYTES = 64 * 2**20  # the shipped ones are under 1 MiB
 class Settings(Section):
     """All of `profile.toml`."""
 
-    format: int
+    format: Literal[1]
     description: str = ""
     denoise: SsrSettings | None = None
     upsample_2: SsrSettings | None = None

@@ -66,6 +66,8 @@ def enhance(
     Raises InputError, before any work is done, on a volume or a setting that cannot be used.
     """
     check_choice("axes", axes, ("depth,ascan", "ascan,depth"))
+    if threads is not None and not (isinstance(threads, int) and threads > 0):
+        raise InputError(f"threads must be a whole number above zero, not {threads!r}")
 
     def bscans(name: str, images: ArrayLike) -> np.ndarray:
         try:

@@ -138,12 +138,12 @@ def _binning(image: np.ndarray) -> tuple[int, int]:
     if max(noises.grain(image, 700)) < 1:  # most scanners: a quick look settles it
         return 1, 1
     rows, columns = (
-        min(round(grain / 0.9), side // 32) if grain > 1.4 else 1
+        min(round(grain / 0.85), side // 32) if grain > 1.4 else 1
         for grain, side in zip(noises.grain(image, 15_000), image.shape, strict=True)
     )
     if (rows, columns) != (1, 1):
         noise = noises.measure(_binned(image, (rows, columns)))
-        if noise.sigmas[0] < 0.02 * (noise.peak - noise.floor):
+        if noise.sigmas[0] < 0.04 * (noise.peak - noise.floor):
             return 1, 1  # too clean to tell speckle from texture
     return rows, columns
 

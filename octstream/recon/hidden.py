@@ -49,6 +49,12 @@ def hide_padding(image: np.ndarray) -> None:
         (0, 0, 1, 0, 0, 1, depth, width),
         (0, width - 1, 1, 0, 0, -1, depth, width),
     )
+    least, most = np.inf, -np.inf
+    for z in range(0, depth, 1 + depth // 32):
+        for x in range(0, width, 1 + width // 16):
+            if np.isfinite(image[z, x]):
+                least, most = min(least, image[z, x]), max(most, image[z, x])
+    ripple = 0.1 * (most - least)
     runs = np.zeros((4, max(depth, width)), np.int64)
     for side in range(4):
         z0, x0, along_z, along_x, in_z, in_x, length, across = sides[side]
@@ -57,14 +63,11 @@ def hide_padding(image: np.ndarray) -> None:
             value = peek(image, (z, x))
             while run < across and peek(image, (z + run * in_z, x + run * in_x)) == value:
                 run += 1
-            runs[side, n] = run
-            if run > 1:
+            if run >= _FRINGE:
                 end = min(run + _FRINGE, across)
-                while run < end and abs(peek(image, (z + run * in_z, x + run * in_x)) - value) < 0.1 * abs(value):
+                while run < end and abs(peek(image, (z + run * in_z, x + run * in_x)) - value) < ripple:
                     run += 1
-                # A bright border's fringe would pass for a layer. In the background it is mere noise, and stays.
-                if run < end and peek(image, (z + (end - 1) * in_z, x + (end - 1) * in_x)) < 0.5 * value:
-                    runs[side, n] = run
+            runs[side, n] = run
     for side in range(4):
         z0, x0, along_z, along_x, in_z, in_x, length, _ = sides[side]
         for n in range(length):

@@ -25,6 +25,7 @@ class Layout:
     pooled: np.ndarray  # the strips of the aligned window's mean
     layers: Layers | None
     regions: Regions
+    noisiness: float  # σ of the window's mean, over the tissue's contrast
 
     def across(self, values: np.ndarray) -> np.ndarray:
         """Interpolate a value of each strip to the columns of the B-scan."""
@@ -90,8 +91,11 @@ def survey(
         extent = plane((2, len(pooled)), "extent")
         extent[...] = [[1e6], [-1e6]] if layers is None else layers.extent
         cells, own = strips(pooled, CELL_ROWS, "cells"), strips(bscan.strips, CELL_ROWS, "own cells")
-        regions = find_regions(cells, own, CELL_ROWS * samples, noise, extent, background, strength)
-        return Layout(bscan, pooled, layers, regions)
+        regions = find_regions(
+            cells, own, (CELL_ROWS * samples, CELL_ROWS * bscan.strip_width), noise, extent, background, strength
+        )
+        sigma = noise.typical * (bscan.strip_width / samples) ** 0.5
+        return Layout(bscan, pooled, layers, regions, sigma / (noise.peak - noise.floor))
 
 
 @kernel

@@ -7,10 +7,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from octstream.recon import taps
-from octstream.recon.jit import kernel
+from octstream.recon.jit import inline, kernel
 from octstream.recon.paths import best_path, smooth
 from octstream.recon.plane import blur, plane
-from octstream.recon.simd import LANES, higher, load, lower, peek, poke, ramp, store
+from octstream.recon.simd import LANES, higher, if_less, load, lower, peek, poke, ramp, store
 
 THICKNESS = 62  # units from the ILM to the middle of the outer band, at the median
 UNIT_UM = 4.5
@@ -37,17 +37,20 @@ class Outline:
     fit: float  # how much like a retina this is, as a share of the outer band's brightness
 
 
-def find_outline(image: np.ndarray, unit: float, sigma: float) -> Outline | None:
-    """`image` is a (strip, depth) plane with the background near 0 and the peak near 1, and noise of `sigma`."""
+def find_outline(image: np.ndarray, brightness: np.ndarray, unit: float, sigma: float) -> Outline | None:
+    """`image` is a (strip, depth) plane with the background near 0 and the peak near 1, and noise of `sigma`.
+
+    `brightness` is what each strip was divided by to make it so.
+    """
     step = max(1, min(round(2 * unit), image.shape[1] // 8))
-    best = _outline(image, step, sigma, flipped=False)
+    best = _outline(image, brightness, step, sigma, flipped=False)
     if best.fit < 2 * _FIT:
-        other = _outline(image, step, sigma, flipped=True)
+        other = _outline(image, brightness, step, sigma, flipped=True)
         best = other if other.fit > best.fit else best
     return best if best.fit > _FIT else None
 
 
-def _outline(image: np.ndarray, step: int, sigma: float, flipped: bool) -> Outline:
+def _outline(image: np.ndarray, brightness: np.ndarray, step: int, sigma: float, flipped: bool) -> Outline:
     """Works on a coarse image of about two units to a row."""
     count, depth = len(image), image.shape[1] // step
     coarse = plane((count, depth + 2 * _PAD), "coarse")
@@ -59,16 +62,16 @@ def _outline(image: np.ndarray, step: int, sigma: float, flipped: bool) -> Outli
     above, gain = blur(coarse, 0, _ABOVE, "above"), blur(coarse, 0, _BAND, "gain")
     gain += 2.5 * np.minimum(above, 0.2)
     band, _ = best_path(gain, top, bottom, 0.035, 8)
-    standing, covering, vitreous = _about_band(coarse, band, depth)
-    has_band = smooth(standing, taps.gaussian(1.2)) > max(0.12, sigma)
-    has_band = _without_specks(has_band & (band > _PAD + 2) & (band < depth + _PAD - 3))
-    _drop_uncovered(has_band, covering)
+    vitreous = _vitreous(coarse, band)
+    peaks, standing, cover = _about_band(coarse, band, vitreous)
+    has_band = (smooth(standing, taps.gaussian(1.0)) > max(0.12, sigma)) & (band > _PAD + 2) & (band < depth + _PAD - 3)
+    has_band = _true_band(has_band, band, smooth(peaks * brightness, taps.gaussian(1.0)), cover)
 
     # The ILM is the first edge with tissue below it. It may dip below the band's level only where there is no band.
     np.maximum(coarse, np.float32(vitreous), out=coarse)  # the edge of anything darker, such as padding, is no ILM
     gain = blur(coarse, 0, _STEP, "gain")
     _ilm_gain(blur(coarse, 0, _EDGE, "edge"), above, band, vitreous, gain)
-    ilm, strength = best_path(gain, top, np.where(has_band, band - 4, bottom), 0.01, 8)
+    ilm, strength = best_path(gain, top, np.where(has_band, band - 6, bottom), 0.01, 8)
     has_ilm = _without_specks(has_band | (smooth(strength, taps.gaussian(1.0)) > 0.2)) & (ilm < depth + _PAD - 2)
 
     thickness, fit = 0.0, -1.0
@@ -96,6 +99,7 @@ def _fit(profile: np.ndarray, vitreous: float) -> float:
         0.08 + band - max(levels[at + 3 : at + 6]),  # and neither is the choroid;
         0.08 + max(levels[ilm + 1 : ilm + 6]) - onl,  # the ONL is darker than the inner retina,
         band - onl - 0.2,  # and far darker than the band;
+        0.75 - sum(max(a - b, 0) for a, b in pairwise(levels[ilm:at])) / 2,  # its layers are not slabs with gaps;
         0.35 - (max(wide[: ilm - 2]) - vitreous),  # the vitreous is empty;
         0.35 - max(map(operator.sub, deep, accumulate(deep, min))),  # and below the choroid the signal only fades.
     )
@@ -115,42 +119,69 @@ def _coarsen(image: np.ndarray, step: int, flipped: bool, coarse: np.ndarray) ->
 
 
 @kernel
-def _about_band(coarse: np.ndarray, band: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """How far the band stands out from both its sides, and the inner retina from the ONL; and the vitreous's level."""
-    standing, covering, counts = np.empty(len(band)), np.zeros(len(band)), np.zeros(40, np.int64)
+def _vitreous(coarse: np.ndarray, band: np.ndarray) -> float:
+    """The level of the darkest sixth of what lies above the band. It is above the floor where that falls with depth."""
+    counts = np.zeros(21, np.int64)
     for s in range(len(band)):
-        z = int(band[s] + 0.5)
-        peak, over, under = -np.inf, np.inf, np.inf
-        for k in range(-2, 3):
-            peak = max(peak, coarse[s, min(max(z + k, 0), coarse.shape[1] - 1)])
-        for k in range(4, 16, 3):
-            up, down = max(z - k - 2, _PAD), min(z + k, depth + _PAD - 3)
-            over = min(over, (coarse[s, up] + coarse[s, up + 1] + coarse[s, up + 2]) / 3)
-            under = min(under, (coarse[s, down] + coarse[s, down + 1] + coarse[s, down + 2]) / 3)
-        standing[s] = peak - max(over, under)
-        valley = np.inf
-        for k in range(z - 5, max(z - 40, _PAD - 1), -1):
-            level = (coarse[s, k] + coarse[s, k + 1] + coarse[s, k + 2]) / 3
-            valley = min(valley, level)
-            covering[s] = max(covering[s], level - valley)
-        for k in range(max(z - 60, _PAD), z - 3, 3):
-            level = (coarse[s, k] + coarse[s, k + 1] + coarse[s, k + 2]) / 3
-            counts[int(min(max(level * 100, 0), 39))] += 1
+        for k in range(max(int(band[s]) - 60, _PAD), int(band[s]) - 3, 3):
+            counts[int(min(max(_three(coarse, s, k) * 100, 0), 20))] += 1
     wanted, hundredths = counts.sum() // 6, 0
     while hundredths < 20 and counts[hundredths] < wanted:
         wanted -= counts[hundredths]
         hundredths += 1
-    return standing, covering, hundredths / 100
+    return hundredths / 100
 
 
-def _drop_uncovered(has_band: np.ndarray, covering: np.ndarray) -> None:
-    """A stretch with no retina on it is the nerve head's floor, or what is left where the band leaves the frame."""
-    stretches = np.flatnonzero(np.diff(has_band, prepend=False, append=False)).reshape(-1, 2)
-    if len(stretches) > 1:
-        lengths = np.diff(stretches)[:, 0]
-        covers = np.array([covering[start:end].mean() for start, end in stretches])
-        for start, end in stretches[(covers < 0.45 * covers[lengths.argmax()]) | (lengths < min(7, lengths.max()))]:
-            has_band[start:end] = False
+@inline
+def _three(coarse: np.ndarray, s: int, z: int) -> float:
+    return (peek(coarse, (s, z)) + peek(coarse, (s, z + 1)) + peek(coarse, (s, z + 2))) / 3
+
+
+@kernel
+def _about_band(coarse: np.ndarray, band: np.ndarray, vitreous: float) -> np.ndarray:
+    """For each strip: the band's peak, its height over both its sides, and how clearly an inner retina covers it.
+
+    The last is above 1 where there is a dark ONL with something brighter on it, and tissue where the IPL should be.
+    """
+    facts, bottom = np.empty((3, len(band))), coarse.shape[1] - _PAD - 3
+    for s in range(len(band)):
+        z = int(band[s] + 0.5)
+        peak, over, under, valley, rise, inner = -np.inf, np.inf, np.inf, np.inf, 0.0, 0.0
+        for k in range(z - 2, z + 3):
+            peak = max(peak, peek(coarse, (s, k)))
+        for k in range(4, 16, 3):
+            over = min(over, _three(coarse, s, max(z - min(k, 10) - 2, _PAD)))
+            under = min(under, _three(coarse, s, min(z + k, bottom)))
+        for k in range(z - 5, max(z - 40, _PAD - 1), -1):
+            valley = min(valley, _three(coarse, s, k))
+            rise = max(rise, _three(coarse, s, k) - valley)
+        for k in range(z - 29, z - 12):
+            inner += peek(coarse, (s, max(k, 0))) / 17
+        facts[0, s], facts[1, s], facts[2, s] = (
+            peak,
+            peak - max(over, under),
+            min(rise / 0.09, (inner - vitreous) / 0.05, 2),
+        )
+    return facts
+
+
+def _true_band(found: np.ndarray, band: np.ndarray, peaks: np.ndarray, cover: np.ndarray) -> np.ndarray:
+    """Where the outer band ends, in the nerve head or at the frame's edge, the path goes on along something else.
+
+    That is dimmer, and has no inner retina on it. The fovea has none either, but is bright, and joined to what has.
+    """
+    steps = np.diff(band)
+    joined = found[1:] & found[:-1] & (abs(steps - _middle(steps)) < 3)
+    if joined.all() and peaks.min() > 0.75 * peaks.max():
+        return found
+    peaks = peaks / max(np.sort(peaks * found)[len(found) * 7 // 8], 1e-30)
+    found = found & ((smooth(cover, taps.gaussian(1.0)) > 1) | (peaks > 0.7))
+    joined &= found[1:] & found[:-1]
+    for stretch in np.split(np.arange(len(found)), np.flatnonzero(~joined) + 1):
+        if peaks[stretch].mean() < 0.85 and len(stretch) < len(found) / 2:
+            faint = len(stretch) < len(found) / 6 and peaks[stretch].mean() < 0.5
+            found[stretch] &= not faint and cover[stretch].mean() > 1.3
+    return _without_specks(found)
 
 
 @kernel
@@ -161,7 +192,10 @@ def _ilm_gain(edge: np.ndarray, above: np.ndarray, band: np.ndarray, vitreous: f
             sharp = load(edge, (s, z))
             gain = lower(load(step, (s, z)), 0.12) + lower(sharp, 0.2) + 0.15 * sharp
             swollen = lower(higher(band[s] - 0.65 * THICKNESS - z - ramp(), 0) * 0.01, 0.1)  # it takes a clear edge
-            store(step, (s, z), gain - swollen - 0.8 * higher(load(above, (s, z)) - (vitreous + 0.03), 0))
+            gain -= swollen + 0.8 * higher(load(above, (s, z)) - (vitreous + 0.03), 0)
+            if band[s] - _PAD < 0.42 * THICKNESS:  # there is hardly room for it in the frame
+                gain = if_less(ramp() + z, _PAD - 1, 0.22, if_less(ramp() + z, band[s] - 12, gain, gain - 0.3))
+            store(step, (s, z), gain)
 
 
 def _profile(coarse: np.ndarray, ilm: np.ndarray, band: np.ndarray, chosen: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from octstream.scan import BRIGHT
 CELL_ROWS = 4
 _SOFT, _FINE = (gaussian(1.0), gaussian(1.2)), (gaussian(0.4), gaussian(0.8))
 _FINE_GAIN = math.sqrt(float(_FINE[0] @ _FINE[0]) * float(_FINE[1] @ _FINE[1]))
+_AROUND = np.array([0.6, 1, 0.6], np.float32)
 _TEXTURE = gaussian(0.6), gaussian(0.6)
 _TEXTURE_GAIN = float(_TEXTURE[0] @ _TEXTURE[0])
 _OWN_TEXTURE = 0.5  # the choroid's vessels change from slice to slice, so the slice counts for more there
@@ -30,7 +31,7 @@ class Regions:
     """Planes of cells."""
 
     variance: np.ndarray  # of one frame's noise
-    retina: np.ndarray  # 1 in the layers, 0 outside
+    retina: np.ndarray  # 1 in the layers, and on any lesion outside them that this slice alone shows; else 0
     brightness: np.ndarray  # above zero in the bright region
     tissue: np.ndarray  # 1 where the image is reconstructed, 0 where it is `background`
     background: np.ndarray
@@ -40,16 +41,17 @@ class Regions:
 def find_regions(
     cells: np.ndarray,
     own: np.ndarray,
-    samples: float,
+    pixels: tuple[float, float],
     noise: Noise,
     extent: np.ndarray,
     settings: Background | None,
     strength: float,
 ) -> Regions:
-    """`cells` are the window's, each the mean of `samples` pixels, and `own` the slice's.
+    """`cells` are the window's and `own` the slice's, and `pixels` says how many each of those is the mean of.
 
     `extent` is the retina's first and last row in each strip, with the first below the last where there is none.
     """
+    samples, own_samples = pixels
     soft = blur(cells, *_SOFT, "soft cells")
     variance, retina, brightness, tissue, background = plane((5, *cells.shape), "regions")
     dim = (0.0, 0.0) if settings is None else settings.dim
@@ -59,7 +61,9 @@ def find_regions(
     split = _two_means(soft, retina, noise.floor, noise.peak, 4 * noise.sigmas[0] / math.sqrt(8 * samples))
     np.subtract(soft, np.float32(min(split, 1e30)), out=brightness)
     # Neighbours lend a slice their smoothness, and not their brightness.
-    level = blur(np.subtract(own, cells, out=soft), 8.0, 8.0, "level")
+    peculiar = np.subtract(own, cells, out=plane(cells.shape, "peculiar"))
+    level = blur(peculiar, 8.0, 8.0, "level")
+    peculiar -= level
     if settings is None:
         tissue[...], background[...] = 1, 0
         return Regions(variance, retina, brightness, tissue, background, level)
@@ -67,13 +71,23 @@ def find_regions(
     # A floater or a membrane is as dark as the vitreous on the whole, but stands out from its surroundings.
     sigmas = settings.blur[0] * math.sqrt(strength), settings.blur[1] * math.sqrt(strength)
     _smooth_between(cells, tissue, sigmas, background)
-    first, more = (strength * _FINE_GAIN / math.sqrt(samples) * times for times in settings.detail)
-    _add_detail(blur(cells, *_FINE, "soft cells"), background, variance, first, more, tissue)
+    limits = np.square(strength * np.cumsum(settings.detail))
+    energy = blur(np.subtract(cells, background, out=plane(cells.shape, "weight")), *_FINE, "soft cells", energy=1)
+    _ramp(energy, energy, 0.0, variance, _FINE_GAIN**2 / samples, *limits)
+    np.maximum(tissue, np.minimum(energy, 1, out=energy), out=tissue)
+    if samples > own_samples:
+        # So does a lesion in this slice alone, where the slices are not unlike all around it, as in the choroid.
+        energy = blur(peculiar, *_FINE, "soft cells", energy=1)
+        noisy = _FINE_GAIN**2 * (1 / own_samples - 1 / samples)
+        _ramp(energy, blur(energy, 4.0, 5.0, "weight"), 0.5, variance, noisy, limits[0], 1.3 * limits[0])
+        lesions = blur(energy, _AROUND, _AROUND, "weight")
+        np.maximum(retina, np.minimum(lesions, 1, out=lesions), out=retina)
+        np.maximum(tissue, retina, out=tissue)
     _smooth_between(cells, tissue, sigmas, background)
 
     # The dim choroid has no one feature that stands out, but its texture as a whole is stronger than noise.
     texture = np.subtract(cells, background, out=plane(cells.shape, "weight"))
-    texture += _OWN_TEXTURE * (own - level - cells)
+    texture += _OWN_TEXTURE * peculiar
     texture *= 1 - tissue
     texture = blur(texture, *_TEXTURE, "soft cells")
     energy = blur(np.square(texture, out=plane(cells.shape, "weight")), 2.5, 4.0, "weighted")
@@ -140,15 +154,21 @@ def _smooth_between(cells: np.ndarray, tissue: np.ndarray, sigmas: tuple[float, 
 
 
 @kernel
-def _add_detail(
-    fine: np.ndarray, background: np.ndarray, variance: np.ndarray, first: float, more: float, tissue: np.ndarray
+def _ramp(
+    energy: np.ndarray,
+    around: np.ndarray,
+    crowding: float,
+    variance: np.ndarray,
+    gain: float,
+    first: float,
+    whole: float,
 ) -> None:
-    whole = first + more
-    for z in range(fine.shape[0]):
-        for x in range(0, fine.shape[1], LANES):
-            departure = load(fine, (z, x)) - load(background, (z, x))
-            share = (departure * departure / load(variance, (z, x)) - first**2) * (1 / (whole**2 - first**2))
-            store(tissue, (z, x), higher(lower(share, 1), load(tissue, (z, x))))
+    """Replace `energy` by its ratio to the larger of the noise's and that around it, scaled so that it passes from 0 to
+    1 between `first` and `whole`."""
+    for z in range(energy.shape[0]):
+        for x in range(0, energy.shape[1], LANES):
+            usual = higher(gain * load(variance, (z, x)), crowding * load(around, (z, x)))
+            store(energy, (z, x), higher((load(energy, (z, x)) / usual - first) * (1 / (whole - first)), 0))
 
 
 @kernel

@@ -85,7 +85,7 @@ def segment(ascans: np.ndarray, noise: Noise, samples: float, depth_um: float | 
     soft = blur(ascans, 1.0, 1.5, "soft")
     peaks = smooth(_peaks(soft) - floor, taps.gaussian(4.0))
     contrast = float(np.sort(peaks)[len(peaks) * 2 // 3])
-    if not contrast > max(noise.typical, 2 * sigma):
+    if not contrast > max(1.5 * noise.typical, 2 * sigma):
         return None
     gains = 1 / np.clip(peaks, 0.4 * contrast, 1.3 * contrast)
     # Tissue a quarter as bright as the peak is about 85 units deep, choroid included.
@@ -95,7 +95,7 @@ def segment(ascans: np.ndarray, noise: Noise, samples: float, depth_um: float | 
         else float(np.sort(_depths(soft, floor + 0.25 / gains))[len(gains) * 2 // 3]) / 85
     )
     image = _normalised(ascans, floor, gains, flipped=False)
-    outline = find_outline(image, unit, sigma / contrast)
+    outline = find_outline(image, 1 / gains, unit, sigma / contrast)
     if outline is None:
         return None
     if outline.flipped:

@@ -6,6 +6,7 @@ fuse, search and code, each in a module of its own.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,10 +20,11 @@ from octstream.recon.plane import as_plane, plane
 from octstream.recon.regions import CELL_ROWS
 from octstream.recon.resample import between, widen
 from octstream.recon.search import nonlocal_average
-from octstream.recon.settings import SsrSettings
+from octstream.recon.settings import Search, SsrSettings
 from octstream.recon.simd import LANES, load, store
 from octstream.recon.stages import stage
 
+_NOISY = 0.09  # the window's noise over its contrast, from which the settings' blurs apply in full
 REACH = 2  # the window is T = 5 slices
 
 
@@ -50,7 +52,7 @@ class Ssr:
         variance, labels, needed = plane((3, *image.shape), "maps")
         layout.expand(layout.regions.variance, rows, variance)
         needed[...] = 1
-        average = self._search(image, variance, layout.labels(rows, labels), needed, None)
+        average = self._search(image, variance, layout.labels(rows, labels), needed, None, 1.0)
         return replace(prepared, image=as_plane(average))
 
     def reconstruct(self, own: Prepared, neighbours: Mapping[int, Prepared]) -> tuple[np.ndarray, Layout]:
@@ -64,7 +66,7 @@ class Ssr:
 
         # From here on the planes hold only the rows that have tissue, with the retina upright.
         rows, regions = layout.tissue_rows(), layout.regions
-        maps = plane((4, len(rows), width), "maps")
+        maps = plane((4, max(len(rows), 2), width), "maps")
         variances, labels, tissue = maps[:2], maps[2], maps[3]  # the variance once fused, and of one frame
         estimate = tissue
         if len(rows):
@@ -76,7 +78,7 @@ class Ssr:
                 window, weights = self._window(own, neighbours, matches, layout, rows)
             if self.settings.first == "fuse":
                 noises = np.array([1, *(found.noise for found in matches.values())], np.float32)
-                estimate = self._fuse_first(window, weights, noises, maps, layout.slopes(rows))
+                estimate = self._fuse_first(window, weights, noises, maps, layout.slopes(rows), layout.noisiness)
             else:
                 estimate = self._code_window(window, weights, maps)
         return compose(layout, rows, estimate, tissue, upsample), layout
@@ -106,15 +108,28 @@ class Ssr:
         return window, weights
 
     def _search(
-        self, image: np.ndarray, variance: np.ndarray, labels: np.ndarray, needed: np.ndarray, slopes: np.ndarray | None
+        self,
+        image: np.ndarray,
+        variance: np.ndarray,
+        labels: np.ndarray,
+        needed: np.ndarray,
+        slopes: np.ndarray | None,
+        noisiness: float,
     ) -> np.ndarray:
         with stage("search"):
             for n, each in enumerate(self.settings.search):
+                each = _sharpened(each, round(min(noisiness / _NOISY, 1), 1))
                 image = nonlocal_average(image, variance, labels, needed, each, self.strength, f"average {n}", slopes)
         return image
 
     def _fuse_first(
-        self, window: np.ndarray, weights: np.ndarray, noises: np.ndarray, maps: np.ndarray, slopes: np.ndarray | None
+        self,
+        window: np.ndarray,
+        weights: np.ndarray,
+        noises: np.ndarray,
+        maps: np.ndarray,
+        slopes: np.ndarray | None,
+        noisiness: float,
     ) -> np.ndarray:
         """Average the fused window non-locally, then code what that lost of the window and of the slice itself."""
         coding, upsample = self.settings.coding, self.book.upsample
@@ -122,7 +137,7 @@ class Ssr:
         members = plane((2, *labels.shape), "members")
         with stage("fuse"):
             fuse(window, weights, noises, variances[1], members, variances[0])
-        estimate = self._search(members[0], variances[0], labels, tissue, slopes)
+        estimate = self._search(members[0], variances[0], labels, tissue, slopes, noisiness)
         with stage("code"):
             estimate = estimate if self.settings.search else as_plane(estimate, "average 0")
             _take_away(estimate, members[0])
@@ -154,13 +169,19 @@ def compose(layout: Layout, rows: np.ndarray, estimate: np.ndarray, tissue: np.n
     """The whole slice as a plane: the estimate of these rows, laid over the background as far as they are tissue."""
     regions, (depth, width) = layout.regions, layout.bscan.image.shape
     with stage("regions"):
-        if upsample > 1:
+        if upsample > 1 and len(rows):
             tissue = layout.expand(regions.tissue, rows, plane((len(rows), width * upsample), "wide tissue"), upsample)
         result, places = plane((depth, width * upsample), "slice"), np.full(depth, -1)
         places[rows] = np.arange(len(rows))
         background = layout.widened(regions.background, upsample)
         _compose(background, layout.widened(regions.level, upsample, "wide level"), estimate, tissue, places, result)
     return result
+
+
+@lru_cache(maxsize=256)
+def _sharpened(search: Search, share: float) -> Search:
+    """In a cleaner image patches are compared with less blur, which would hide its finest layers from the search."""
+    return search.model_copy(update={"blur": (search.blur[0] * share, search.blur[1] * share)})
 
 
 @kernel
