@@ -14,7 +14,7 @@ from octstream.archive.enhancing import Progress, enhance_file
 from octstream.archive.finding import Found
 from octstream.archive.reading import Reading
 from octstream.errors import InputError
-from octstream.files.folders import check_names
+from octstream.files.folders import IMAGES, check_names
 from octstream.pipeline.cores import cores
 from octstream.pipeline.recipe import Recipe
 from octstream.store.disk import write_whole
@@ -66,7 +66,7 @@ class Batch:
                 f"{output} exists, and was not made from this input as it is now with these settings. "
                 "Give --overwrite to replace it, or another output folder"
             )
-        cautions = check_names(found.members) if found.members else []
+        cautions = check_names(found.members) if found.members and found.members[0].suffix.lower() in IMAGES else []
 
         # A run may be killed at any point, and must leave no receipt beside an output that it does not describe.
         receipt.parent.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,7 +24,8 @@ class Found:
 def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[list[Found], list[Path]]:
     """The scans under `root` outside the folder `skip`, and the files of no known format.
 
-    The single images of a folder make one volume, unless they are to be taken `separately`.
+    The single images of a folder make one volume, and so does each series of single DICOM frames,
+    unless they are to be taken `separately`.
     """
     others: list[Path] = []
     seen = {skip.resolve()}
@@ -38,7 +40,12 @@ def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[lis
             yield Found(folder, name, problem=str(error))
             return
         images, single = [], set() if separately else _single_images(paths)
-        for path in paths:
+        runs = [] if separately else _dicom_runs(paths)
+        own = name if name.name else Path(folder.resolve().name or "scan")
+        for n, run in enumerate(runs, 1):
+            yield Found(folder, own if len(runs) == 1 and len(single) < 2 else name / f"series{n}", tuple(run))
+        taken = {path for run in runs for path in run}
+        for path in (path for path in paths if path not in taken):
             try:
                 kind = format_of(path) if path.is_dir() or path.is_file() or not path.exists() else None
             except OSError as error:
@@ -53,7 +60,7 @@ def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[lis
             else:
                 yield from _volumes(Found(path, name / bare_name(path)))
         if len(images) > 1:
-            yield Found(folder, name if name.name else Path(folder.resolve().name or "scan"), tuple(images))
+            yield Found(folder, own, tuple(images))
         elif images:
             yield Found(images[0], name / bare_name(images[0]))
 
@@ -68,6 +75,19 @@ def _single_images(paths: list[Path]) -> set[Path]:
     usual = next((verdict for verdict in single.values() if verdict is not None), False)
     stacks = {path for path, verdict in single.items() if not (usual if verdict is None else verdict)}
     return {path for path in paths if path.suffix.lower() in folders.IMAGES} - stacks
+
+
+def _dicom_runs(paths: list[Path]) -> list[list[Path]]:
+    """Each series of several single-frame DICOM files. A damaged file holds back the series before it."""
+    files = []
+    for path in paths:
+        with suppress(OSError):
+            files += [path] * (path.is_file() and format_of(path) in (".dcm", ".dicom"))
+    if len(files) < 2:
+        return []
+    from octstream.files.dicom_series import slice_runs
+
+    return slice_runs(files)
 
 
 def _is_single(tiff: Path) -> bool | None:

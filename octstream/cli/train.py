@@ -74,6 +74,8 @@ def train(
         if str(folder).lower() in shipped():
             raise InputError(f"--profile {folder} would mean the shipped profile. Choose another name")
         check_output(folder, inputs, overwrite=overwrite, holds=profiles.FILES)
+    elif click.get_current_context().get_parameter_source("folder") != click.core.ParameterSource.DEFAULT:
+        raise InputError("--write-boundaries makes no profile, so leave out --output. Train next, with --boundaries")
 
     def progress(items: Iterable[Any], total: int, unit: str) -> Iterable[Any]:
         if unit == "dictionary":

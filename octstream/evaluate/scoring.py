@@ -105,6 +105,7 @@ def score(case: Case, trial: Trial) -> Scored:
             scores[name]["axial"], scores[name]["lateral"] = detail.shares(image)
         cautions += [
             f"{name} detail is not measured, since the average shares too little of it with the noisy slice"
+            + ". Try without --registered" * trial.registered
             for name in ("axial", "lateral")
             if np.isnan(scores[trial.baseline][name])
         ]

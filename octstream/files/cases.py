@@ -11,7 +11,7 @@ import numpy as np
 from octstream.errors import InputError
 from octstream.files import folders
 from octstream.files.bscans import Scan, bare_name, described, is_store, listed
-from octstream.files.opening import format_of, open_scan
+from octstream.files.opening import dicom_slices, format_of, open_scan
 
 
 @dataclass(frozen=True)
@@ -131,6 +131,8 @@ def _case(name: str, path: Path, noisy: str | None, average: str | None) -> Case
         slices = [match for match in slices if match != reference]
     elif own := bare.beside("noisy"):
         slices = [own]
+    elif _is_folder(path) and (files := dicom_slices([held for held in folders.visible(path) if held != reference])):
+        slices = files
     elif _is_folder(path):
         slices = [image for image in folders.images(path) if image != reference]
         try:

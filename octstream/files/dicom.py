@@ -1,7 +1,8 @@
-"""Read multi-frame DICOM."""
+"""Read a DICOM file, of one frame or many."""
 
 import warnings
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,22 +36,22 @@ def read(path: Path, series: int | None) -> Scan:
         raise InputError(f"{path} holds no pixels: it is cut short, or a report and not an image")
     stacks = defaultdict(list)
     for frame in range(int(header.get("NumberOfFrames") or 1)):
-        stacks[_said(header, frame, "FrameContentSequence", "StackID")].append(frame)
+        stacks[said(header, frame, "FrameContentSequence", "StackID")].append(frame)
     if all(len(frames) == 1 for frames in stacks.values()):  # the lines of a radial scan can each be a stack
         stacks = defaultdict(list, {None: [frame for (frame,) in stacks.values()]})
     frames = choose(path, list(stacks.values()), series, lambda frames: f"{len(frames)} slices")
-    places = [_said(header, frame, "FrameContentSequence", "InStackPositionNumber") for frame in frames]
+    places = [said(header, frame, "FrameContentSequence", "InStackPositionNumber") for frame in frames]
     if None not in places:
         frames = [frame for _, frame in sorted(zip(places, frames, strict=True))]
 
     decode = _decoder(path, header)
     shape = (len(frames), header.Rows, header.Columns)
     scan = Scan(path, shape, decode(frames[0]).dtype, lambda index: decode(frames[index]), identity=_identity(header))
-    _measure(scan, header, frames)
+    measure(scan, [(header, frame) for frame in frames])
     return scan
 
 
-def _said(header: Dataset, frame: int, group: str, keyword: str) -> Any:
+def said(header: Dataset, frame: int, group: str, keyword: str) -> Any:
     """An attribute from the frame's own functional groups, else the shared ones, else the top level."""
     own = header.get("PerFrameFunctionalGroupsSequence") or []
     for groups in (*own[frame : frame + 1], *(header.get("SharedFunctionalGroupsSequence") or [])):
@@ -92,9 +93,11 @@ def _decoder(path: Path, header: Dataset) -> Any:
     return decode
 
 
-def _measure(scan: Scan, header: Dataset, frames: list[int]) -> None:
+def measure(scan: Scan, frames: Sequence[tuple[Dataset, int]]) -> None:
+    """Set the scan's spacing and pattern from each slice's header and frame."""
+
     def each(group: str, keyword: str) -> np.ndarray | None:
-        values = [_said(header, frame, group, keyword) for frame in frames]
+        values = [said(header, frame, group, keyword) for header, frame in frames]
         return np.array(values, float) if all(values) else None
 
     def steady(name: str, values: np.ndarray | None) -> Any:
@@ -122,7 +125,7 @@ def _measure(scan: Scan, header: Dataset, frames: list[int]) -> None:
 
 def _identity(header: Dataset) -> dict[str, str]:
     values = {keyword: header.get(keyword) for keyword in (*KEPT, *REFERENCED)}
-    eye = _said(header, 0, "FrameAnatomySequence", "FrameLaterality") or header.get("Laterality")
+    eye = said(header, 0, "FrameAnatomySequence", "FrameLaterality") or header.get("Laterality")
     values["ImageLaterality"] = values["ImageLaterality"] or eye
     return {
         keyword: "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)

@@ -76,7 +76,7 @@ def read(members: Sequence[Path]) -> Scan:
 def read_folder(folder: Path) -> Scan:
     if not (members := images(folder)):
         raise InputError(
-            f"{folder} holds no PNG, BMP, JPEG or TIFF images. Name one scan in it, or run `octstream batch` on it"
+            f"{folder} holds no PNG, BMP, JPEG, TIFF or DICOM slices. Name one scan in it, or run `octstream batch`"
         )
     scan = read(members)
     scan.cautions += check_names(members)

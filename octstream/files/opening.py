@@ -34,6 +34,18 @@ def format_of(path: Path) -> str | None:
         return ".dcm" if file.read(132)[128:] == b"DICM" and path.name.upper() != "DICOMDIR" else None
 
 
+def dicom_slices(paths: Sequence[Path]) -> list[Path]:
+    """The DICOM files among these, unless they are images with at most one such file beside them."""
+    files = [path for path in paths if path.is_file() and format_of(path) in (".dcm", ".dicom")]
+    images = [path for path in paths if path.suffix.lower() in folders.IMAGES]
+    if images and len(files) > 1:
+        raise InputError(
+            f"{files[0].parent} holds both DICOM files and images such as {images[0].name}. "
+            f'Name the slices with a pattern, such as "{files[0].parent / "*.dcm"}"'
+        )
+    return [] if images else files
+
+
 def open_scan(
     source: Source,
     *,
@@ -43,7 +55,7 @@ def open_scan(
     offset: int = 0,
     series: int | None = None,
 ) -> Scan:
-    """Open a file, a store, a folder of images, a pattern such as "eye/{1,2,10}.png", or a list of images.
+    """Open a file, a store, a folder of images or DICOM slices, a pattern such as "eye/{1,2,10}.png", or a list.
 
     `axes` is "ascan,depth" for a file whose rows are A-scans. `series` chooses, from 1, among several volumes.
     `shape` ([slices,] rows, columns), `dtype` and `offset` (bytes to skip) describe a headerless file.
@@ -74,6 +86,10 @@ def _open(source: Source, shape: Sequence[int] | None, dtype: str | None, offset
     if kind == ".raw" or (shape and path.is_file() and kind in (None, ".img") and len(members) == 1):
         return choose(path, [arrays.read_raw(path, shape, dtype, offset)], series, str)
     if len(members) > 1 or (kind is None and path.is_dir()):
+        if files := dicom_slices(members if len(members) > 1 else folders.visible(path)):
+            from octstream.files import dicom_series
+
+            return dicom_series.read(files, series)
         return choose(path, [folders.read(members) if len(members) > 1 else folders.read_folder(path)], series, str)
     if kind is None:
         raise InputError(f"{path} is of no known format. These are read: {', '.join(SUFFIXES)} and folders of images")

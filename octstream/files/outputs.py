@@ -23,7 +23,7 @@ def check_output(
     place = path.resolve()
     for source in inputs:
         real = source.resolve()
-        if real.is_relative_to(place) or (path.exists() and path.samefile(source)):
+        if real.is_relative_to(place) or (path.exists() and source.exists() and path.samefile(source)):
             raise InputError(f"{path} is an input or holds one, and an output never replaces that. Choose another name")
         if place.is_relative_to(real) and is_store(real):
             raise InputError(f"{path} lies inside the input {source}. Choose another folder")

@@ -166,6 +166,8 @@ def test_bad_usage_names_its_cause(run):
         (("averages", "--like", "small", "--factors", "2,4"), "no settings for the factor 4"),
         (("averages", "--factors", 3), "no settings for the factor 3"),
         (("averages", "-o", "Paper"), "the shipped profile"),
+        (("averages", "--write-boundaries", "layers", "-o", "mine"), "makes no profile"),
+        (("averages", "--boundaries", "lost"), "lost is no folder"),
         (("study",), "For a folder of cases"),
         (("narrow/Doe.png", "--average", "averages/{case}.png"), "must be of one size"),
         (("averages", "--noisy", "Doe"), "none is found for averages"),

@@ -4,6 +4,7 @@ from numpy.testing import assert_array_equal
 from pydicom import Dataset, uid
 
 from octstream import InputError
+from octstream.archive.finding import find_scans
 from octstream.files import open_scan
 
 
@@ -79,3 +80,72 @@ def test_frames_follow_their_stack_and_place(tmp_path, volume):
     with pytest.raises(InputError, match="holds 2 volumes"):
         open_scan(path)
     assert_array_equal(open_scan(path, series=2), volume[::-2])
+
+
+NAMES = ("e", "a", "f.dcm", "c", "b", "d")
+
+
+@pytest.fixture
+def six(volume):
+    return volume[:6]
+
+
+def save_slices(folder, volume, said, series="1.2.3", names=NAMES):
+    folder.mkdir(exist_ok=True)
+    for n, (name, bscan) in enumerate(zip(names, volume, strict=True)):
+        scan = item(SOPClassUID=uid.SecondaryCaptureImageStorage, PatientID="P7", SeriesInstanceUID=series, **said(n))
+        scan.set_pixel_data(bscan, "MONOCHROME2", 8 * volume.itemsize)
+        scan.save_as(folder / name, enforce_file_format=True)
+    return folder
+
+
+def lying_at(mm):
+    return {"ImagePositionPatient": [0, 0, mm], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("said", "between"),
+    [
+        (lambda n: {"InstanceNumber": n + 8}, None),
+        (lambda n: {"InstanceNumber": 9 - n, "InStackPositionNumber": n + 1}, None),
+        (lambda n: {"InstanceNumber": 1, **lying_at(n / 8)}, 125),
+        (lambda n: {"InstanceNumber": (0, 3, 1, 4, 2, 5)[n], **lying_at(-n / 8)}, 125),
+        (lambda n: {"InstanceNumber": n, **lying_at(0)}, None),
+    ],
+)
+def test_a_folder_of_single_frames_is_in_the_order_that_they_say(tmp_path, six, said, between):
+    folder = save_slices(tmp_path / "eye", six, said)
+    report = item(SOPClassUID=uid.BasicTextSRStorage, SOPInstanceUID="1.2")
+    report.save_as(folder / "report.dcm", implicit_vr=True, enforce_file_format=True)
+    (folder / "README.txt").write_text("")
+    for source in (folder, folder / "*"):
+        scan = open_scan(source)
+        assert_array_equal(np.asarray(scan), six, strict=True)
+        assert (scan.acquisition.output_spacing_um[0], scan.identity["PatientID"], scan.cautions) == (between, "P7", [])
+
+
+def test_series_in_one_folder_are_kept_apart(tmp_path, six):
+    folder = save_slices(tmp_path / "eyes", six, lambda n: {"InstanceNumber": n})
+    save_slices(folder, six, lambda n: {"InstanceNumber": 9 - n}, "1.2.4", "ghijkl")
+    save(folder / "whole.dcm", six[:3])
+    with pytest.raises(InputError, match="holds 3 volumes"):
+        open_scan(folder)
+    found, _ = find_scans(tmp_path, tmp_path / "out")
+    assert [each.name.as_posix() for each in found] == ["eyes/series1", "eyes/series2", "eyes/whole"]
+    for n, expected in enumerate((six, six[::-1], six[:3])):
+        assert_array_equal(open_scan(folder, series=n + 1), expected)
+        assert_array_equal(open_scan(found[n].members or found[n].path), expected)
+
+
+def test_a_slice_that_is_lost_cut_short_or_there_twice_is_not_passed_over(tmp_path, six):
+    folder = save_slices(tmp_path / "eye", six, lambda n: {"InstanceNumber": n})
+    whole = (folder / "c").read_bytes()
+    for size in (len(whole) - 9, 300):
+        (folder / "c").write_bytes(whole[:size])
+        with pytest.raises(InputError, match="cut short"):
+            open_scan(folder)
+    (folder / "c").unlink()
+    assert open_scan(folder).cautions == ["there is a gap between f.dcm and b: is a slice lost?"]
+    (folder / "copy").write_bytes((folder / "a").read_bytes())
+    with pytest.raises(InputError, match="do not say their order"):
+        open_scan(folder)
