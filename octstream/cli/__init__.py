@@ -6,6 +6,7 @@ import click
 
 from octstream import __version__
 from octstream.cli.batch import batch
+from octstream.cli.bench import bench
 from octstream.cli.demo import demo
 from octstream.cli.enhance import enhance
 from octstream.cli.evaluate import evaluate
@@ -53,3 +54,4 @@ main.add_command(export)
 main.add_command(batch)
 main.add_command(train)
 main.add_command(evaluate)
+main.add_command(bench)

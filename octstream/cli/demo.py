@@ -1,10 +1,8 @@
 """`octstream demo`: the daemon with a simulated scanner."""
 
-import socket
 import sys
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,19 +10,12 @@ import click
 
 from octstream.cli.serve import leave, start
 from octstream.daemon.settings import Settings
+from octstream.stream.ports import free_address
 
 if TYPE_CHECKING:
     from octstream.daemon.service import Service
 
 RATE, PAUSE_S = 15, 2  # slow enough to watch
-
-
-def _free_address(preferred: str = "127.0.0.1:0") -> str:
-    """So that a demo never takes, or gets in the way of, a real daemon's ports."""
-    host, _, port = preferred.removeprefix("tcp://").partition(":")
-    with suppress(OSError), socket.create_server((host, int(port))) as probe:
-        return f"{host}:{probe.getsockname()[1]}"
-    return _free_address() if int(port) else preferred
 
 
 @click.command()
@@ -39,8 +30,8 @@ def demo(once: bool, store: Path, volumes: int, slices: int, browser: bool) -> N
     """Run the daemon with a simulated scanner, and watch it in the viewer."""
     from concurrent.futures import Future
 
-    source, publish = (f"tcp://{address}" for address in (_free_address(), _free_address(Settings.publish)))
-    service = start(Settings(source, publish, _free_address(Settings.http), store))
+    source, publish = (f"tcp://{address}" for address in (free_address(), free_address(Settings.publish)))
+    service = start(Settings(source, publish, free_address(Settings.http), store))
     scanned: Future[None] = Future()
 
     def operate() -> None:

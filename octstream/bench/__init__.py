@@ -1,0 +1,1 @@
+"""Time this machine on the phantom."""
