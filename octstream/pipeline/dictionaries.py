@@ -4,6 +4,8 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
 from octstream.learn.multiscale import learn
 from octstream.pipeline import teachers
 from octstream.pipeline.cores import cores
@@ -18,13 +20,10 @@ Sourced = tuple[Multiscale, dict[str, Any]]  # with a JSON-ready note of where i
 _references: Memo[Sourced] = Memo(2)  # a daemon or a batch uses one reference for every volume
 
 
-def from_reference(recipe: Recipe) -> Sourced:
-    def compute() -> Sourced:
-        assert recipe.reference is not None
-        mean = average(dict(enumerate(recipe.reference)), Acquisition())
-        return learn(mean.bscan), {"source": "reference"} | ({"left_out": mean.left_out} if mean.frames > 1 else {})
-
-    return _references.get(recipe.reference_digest, compute)
+def learn_reference(reference: np.ndarray) -> Sourced:
+    """Average a (repeat, depth, A-scan) reference and learn from it. Nothing is cached, so a benchmark can time it."""
+    mean = average(dict(enumerate(reference)), Acquisition())
+    return learn(mean.bscan), {"source": "reference"} | ({"left_out": mean.left_out} if mean.frames > 1 else {})
 
 
 class Dictionaries:
@@ -49,8 +48,8 @@ class Dictionaries:
 
     def get(self, index: int, position: Callable[[int], Average]) -> Sourced:
         """`position` gives the average of the frames at an index."""
-        if self._recipe.reference is not None:
-            dictionary, note = from_reference(self._recipe)
+        if (reference := self._recipe.reference) is not None:
+            dictionary, note = _references.get(self._recipe.reference_digest, lambda: learn_reference(reference))
         elif (teacher := teachers.repeated_teacher(self._frames, index)) is not None:
             dictionary, note = self._learned.get(
                 (teacher, self._frames.count(teacher)),

@@ -18,19 +18,13 @@ from octstream.recon.ssr import compose
 from octstream.recon.stages import stage
 
 ROUNDS = 2
-BACKGROUND = Background(blur=(1.6, 2.8), dim=(0.08, 0.25), detail=(4.0, 3.0), texture=1.0)
+BACKGROUND = Background(blur=(1.6, 2.8), dim=(0.12, 0.2), detail=(4.0, 3.0), texture=1.3)
 SEARCH = Search(
-    window=(7, 41),
-    step=(1, 4),
-    falloff=(3, 40),
-    keep=20,
-    patch=(3, 16),
-    patch_step=(1, 4),
-    tolerance=0.7,
-    other_layer=1,
-)
-WEIGHTS = (0.4, 0.35, 0.012)  # see `shrink`
-FIRST_BLUR = (0.62, 1.7)
+    window=(7, 61), step=(1, 4), widening=1, falloff=(2, 30), keep=20,
+    patch=(3, 16), patch_step=(1, 4), tolerance=0.7, other_layer=1,
+)  # fmt: skip
+WEIGHTS = (0.4, 0.3, 0.012)  # p, q and r of `shrink`
+FIRST_BLUR = (0.62, 1.7)  # σ in depth and across
 
 
 def denoise(

@@ -21,6 +21,7 @@ from octstream.recon.warp import Motion, warp
 from octstream.scan import Acquisition
 
 _DETAIL = mixed((1, gaussian(1.2)), (-1, gaussian(5.0))), gaussian(1.5)
+_CANDIDATES = 4  # shifts across that are tried in full when none is clearly the best
 _ROUNDS, _SETTLED = 6, 0.05  # of refinement; the step, in pixels, after which no more is needed
 
 
@@ -81,18 +82,32 @@ class Target:
         """Where a plane of the same size lies."""
         detail = _detail(image, "moving detail")
         motion = self._depths(image, 0)
-        # With the layers of both laid level, all that differs from one column to the next is a landmark.
-        fit = fft.irfft((self._spectrum(detail, motion.down) * self._features).sum(axis=0))
-        shifts = np.arange(-(self._width // 4), self._width // 4 + 1)
-        shifts = shifts[np.argsort(abs(shifts), kind="stable")]
-        if across := int(shifts[np.argmax(fit[shifts])]):
-            motion = self._depths(image, across)
+        shifts = self._likely(detail, motion)
+        motions = [self._depths(image, across) if across else motion for across in shifts]
+        motion = max(motions, key=lambda each: self._fit(detail, each)) if len(motions) > 1 else motions[0]
         for _ in range(_ROUNDS):
             step = self._step(warp(detail, motion, "moved detail"), motion)
             motion = Motion(motion.across + step.across, motion.down + step.down)
             if max(abs(step.across), float(abs(step.down).mean()) / 2) < _SETTLED:
                 break
         return motion
+
+    def _likely(self, detail: np.ndarray, motion: Motion) -> list[int]:
+        """Whole shifts across that fit well. With the layers of both laid level, all that varies is a landmark."""
+        fit = fft.irfft((self._spectrum(detail, motion.down) * self._features).sum(axis=0))
+        shifts = np.arange(-(self._width // 4), self._width // 4 + 1)
+        fit = fit[shifts]
+        spread = 1.5 * float(np.median(abs(fit))) + 1e-30
+        fit = fit / spread - 4 * np.sqrt(abs(shifts) / shifts.max())  # a long way needs a clear peak
+        around = np.pad(fit, 1, constant_values=-np.inf)
+        (peaks,) = np.nonzero((fit >= around[:-2]) & (fit >= around[2:]) & (fit >= fit.max() - 5))
+        return shifts[peaks[np.argsort(-fit[peaks])[:_CANDIDATES]]].tolist()
+
+    def _fit(self, detail: np.ndarray, motion: Motion) -> float:
+        """The normalised correlation of the two once moved."""
+        where = motion.covered(self._depth)[::2, ::2]
+        a, b = warp(detail, motion, "moved detail")[::2, ::2] * where, self._detail[::2, ::2] * where
+        return float((a * b).sum()) / (float((a * a).sum()) * float((b * b).sum()) + 1e-30) ** 0.5
 
     def _depths(self, image: np.ndarray, across: int) -> Motion:
         motion = Motion(float(across), np.zeros(self._width))
@@ -105,7 +120,7 @@ class Target:
         return motion
 
     def _spectrum(self, detail: np.ndarray, down: np.ndarray) -> np.ndarray:
-        level = as_plane(warp(detail, Motion(0.0, down + self._course), "moved detail")[1::3], "level")
+        level = as_plane(warp(detail, Motion(0.0, down + self._course), "moved detail")[1::3], "level rows")
         level -= blur(level, 0.0, 2.0 * self._strip, "level layers")
         return fft.rfft(level, 2 * fft.next_fast_len(5 * self._width // 8 + 1, True))
 
