@@ -1,6 +1,7 @@
 """Enhance the slices of one volume, in any order and from any thread."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -54,7 +55,7 @@ class Job:
             own = self._position(index)
             dictionary, notes["dictionary"] = self._dictionaries.get(index, self._position)
             image, layout = msbtd.denoise(
-                own.bscan, dictionary, self._recipe.strength, self._depth_um, self._acquisition.upsample
+                own.bscan, dictionary, self._recipe.strength * own.restraint, self._depth_um, self._acquisition.upsample
             )
         if own.frames > 1:
             notes["left_out"] = list(own.left_out)
@@ -82,7 +83,8 @@ class Job:
             at: other if other.bscan.encoding == encoding else self._prepare(index + at, encoding)[1]
             for at, (_, other) in window.items()
         }
-        return position, *self._ssr.reconstruct(own, neighbours)
+        ssr = replace(self._ssr, strength=self._recipe.strength * position.restraint)
+        return position, *ssr.reconstruct(own, neighbours)
 
     def _window(self, index: int) -> list[int]:
         return [i for i in range(index - self.reach, index + self.reach + 1) if self._frames.count(i)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from octstream.recon import likeness
 from octstream.recon.bscan import BScan, Encoding, decode
+from octstream.recon.noise import Noise
 from octstream.recon.plane import as_plane
 from octstream.recon.register import Target
 from octstream.recon.resample import strip_width, strips
@@ -22,6 +23,11 @@ class Average:
     bscan: BScan  # lies as the first good frame does, and has its dtype, scale and padding
     frames: int  # how many there were
     left_out: list[int]
+
+    @property
+    def restraint(self) -> float:
+        """The factor on `strength`. Repeats are taken for fine detail, so it is kept at the cost of a little noise."""
+        return max((self.frames - len(self.left_out)) ** -0.2, 0.5)
 
 
 def average(frames: Mapping[int, np.ndarray], acquisition: Acquisition, encoding: Encoding | None = None) -> Average:
@@ -87,7 +93,8 @@ class _Repeats:
         low, high = np.array([self.bscan(number).extremes for number in likeness.judges(list(motions))]).T
         np.clip(sums, low.min(), high.max(), out=sums, where=np.isfinite(sums))  # the sinc rings past the dtype's ends
         mean = decode(sums, Acquisition(), Encoding(False, self._encoding.binning))
-        return replace(mean, encoding=self._encoding, frame=first.frame)
+        noise = _noise_left(mean.noise, first.noise, len(motions))
+        return replace(mean, noise=noise, encoding=self._encoding, frame=first.frame)
 
     def _layering(self, number: int, motion: Motion) -> np.ndarray:
         image, visible = self._moved(number, motion)
@@ -107,6 +114,18 @@ class _Repeats:
         if len(self._decoded) * bscan.frame.size < _KEPT_PIXELS:
             self._decoded[number, bscan.encoding] = bscan
         return bscan
+
+
+def _noise_left(measured: Noise, single: Noise, count: int) -> Noise:
+    """The noise of an average, without the fine texture that `measured` takes for noise once there is so little.
+
+    What averaging did not reduce is texture if it is faint beside one frame's noise. If it is about as strong, it is
+    speckle that the frames share, as those of a still sample do.
+    """
+    mean = measured.sigmas**2
+    one = np.maximum(np.interp(measured.levels, single.levels, single.sigmas) ** 2, mean)
+    shared = np.maximum(mean - (one - mean) / (count - 1), 0)
+    return Noise(measured.levels, np.sqrt(mean - shared * (1 - shared / one)))
 
 
 def contrast(bscan: BScan) -> float:
