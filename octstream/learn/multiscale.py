@@ -6,7 +6,6 @@ Live and offline runs must learn the same bits, so nothing here goes through a t
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
-from scipy.fft import dct
 
 from octstream.recon.bscan import BScan
 from octstream.recon.jit import kernel
@@ -35,10 +34,11 @@ _PRIOR_PATCHES = 5  # what a cluster is assumed to hold besides its own, so that
 
 def _cosines() -> tuple[np.ndarray, np.ndarray]:
     """The cosine patches, flat one first, in order of their energy in layered tissue; and those energies."""
-    down, across = (dct(np.eye(size), axis=0, norm="ortho") for size in (ROWS, COLUMNS))
+    down, across = (np.cos(np.pi * np.outer(np.arange(n), np.arange(n) + 0.5) / n) for n in (ROWS, COLUMNS))
     energies = 1 / np.outer(1 + 2 * np.arange(ROWS) ** 2, 1 + np.arange(COLUMNS) ** 2).ravel()
     order = np.argsort(-energies, kind="stable")
-    patches = np.pad(np.kron(down, across), ((0, 0), (0, PADDED - PIXELS)))
+    patches: np.ndarray = np.pad(np.kron(down, across), ((0, 0), (0, PADDED - PIXELS)))
+    patches /= np.sqrt(np.square(patches).sum(axis=1, keepdims=True))
     return patches[order].astype(np.float32), (energies[order] / energies[1:].sum()).astype(np.float32)
 
 

@@ -23,8 +23,7 @@ def sketch() -> np.ndarray:
 def warm_up(recipe: Recipe, compiling: Callable[[], object]) -> None:
     with on_compile(compiling):
         average(dict(enumerate(sketch())), Acquisition())
-        if recipe.method == "ssr":
-            for factor in recipe.profile.settings.factors:
-                Job(recipe, Acquisition(factor), Stack(sketch())).compute(1)
-        else:  # with a reference, this also learns its dictionary for all the volumes to come
-            Job(recipe, Acquisition(), Stack(sketch())).compute(1)
+        # With a reference, MSBTD also learns its dictionary here, for all the volumes to come.
+        for factor in recipe.profile.settings.factors if recipe.method == "ssr" else (1,):
+            for frames in (sketch(), np.zeros((1, 16, 16), np.uint8)):  # numba takes empty planes for another type
+                Job(recipe, Acquisition(factor), Stack(frames)).compute(len(frames) // 2)

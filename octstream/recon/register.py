@@ -7,7 +7,6 @@ no shift in depth can explain: vessel shadows, texture and changes of thickness.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
 
 from octstream.errors import InputError
 from octstream.recon.align import depth_shifts, landmarks
@@ -94,7 +93,7 @@ class Target:
 
     def _likely(self, detail: np.ndarray, motion: Motion) -> list[int]:
         """Whole shifts across that fit well. With the layers of both laid level, all that varies is a landmark."""
-        fit = fft.irfft((self._spectrum(detail, motion.down) * self._features).sum(axis=0))
+        fit = np.fft.irfft((self._spectrum(detail, motion.down) * self._features).sum(axis=0))
         shifts = np.arange(-(self._width // 4), self._width // 4 + 1)
         fit = fit[shifts]
         spread = 1.5 * float(np.median(abs(fit))) + 1e-30
@@ -122,7 +121,7 @@ class Target:
     def _spectrum(self, detail: np.ndarray, down: np.ndarray) -> np.ndarray:
         level = as_plane(warp(detail, Motion(0.0, down + self._course), "moved detail")[1::3], "level rows")
         level -= blur(level, 0.0, 2.0 * self._strip, "level layers")
-        return fft.rfft(level, 2 * fft.next_fast_len(5 * self._width // 8 + 1, True))
+        return np.fft.rfft(level, (5 * self._width // 512 + 1) * 128)  # room for a quarter of the width either way
 
     def _step(self, moved: np.ndarray, motion: Motion) -> Motion:
         """One Gauss-Newton step for every shift at once, with those in depth eliminated first."""

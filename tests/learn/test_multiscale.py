@@ -3,7 +3,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from octstream.learn import multiscale
-from octstream.recon.bscan import decode
+from octstream.recon.bscan import Encoding, decode
 from octstream.recon.plane import as_plane
 from octstream.scan import Acquisition
 from octstream.simulate.phantom import Phantom
@@ -12,7 +12,7 @@ EYE = Phantom(5, 160, 240, tilt=0.03)
 
 
 def learned(image):
-    return multiscale.learn(decode(image, Acquisition()))
+    return multiscale.learn(decode(image, Acquisition(), Encoding(False, (1, 1))))
 
 
 def test_kmeans_is_lloyds_algorithm():

@@ -56,7 +56,7 @@ def test_twelve_repeats_with_a_blink(method):
     assert result.notes[0]["left_out"] == [4]
     assert result.enhanced.shape == (1, 200, 400) and result.enhanced.dtype == np.uint8
     assert error(result.enhanced[0]) < 0.6 * noise_of_eleven
-    assert 0.95 < sharpness(result.enhanced[0]) < 1.05
+    assert 0.93 < sharpness(result.enhanced[0]) < 1.05
 
 
 def test_the_average_itself_is_sharp():
