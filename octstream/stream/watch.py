@@ -1,5 +1,6 @@
 """A folder as a source, for scanners that can only export files. The files are only ever read."""
 
+import errno
 import threading
 import time
 from collections.abc import Iterator
@@ -68,34 +69,43 @@ class WatchedFolder:
         pass
 
     def _take(self, export: Export, stop: threading.Event) -> Iterator[Message]:
+        faults = []
         try:
             volumes = self._series(export)
             is_resumed = self._ledger.begin(export)
             for series in volumes:
                 name = export.name + (f"_series{series}" if series else "")
-                with self._open(export, series) as scan:
-                    yield from self._play(export, name, scan, is_resumed, stop)
+                try:
+                    with self._open(export, series) as scan:
+                        yield from self._play(export, name, scan, is_resumed, stop)
+                except InputError as error:
+                    faults.append(_lasting(error))
         except _Interrupted:
             self._exports.postpone(export)
-        except InputError as error:
-            self._exports.set_aside(export)
-            if export.is_unchanged():
-                yield Refusal(str(error))
         except Exception as error:  # most often a file that its writer has locked; no file may stop the daemon
             if self._exports.postpone(export):
                 yield Refusal(f"{export.paths[0]} cannot be taken now, and will be tried again: {error}")
         else:
-            self._ledger.sent(export)
+            if not faults:
+                self._ledger.sent(export)
+            elif export.is_unchanged():
+                self._exports.set_aside(export)
+                yield from faults
 
     def _open(self, export: Export, series: int | None) -> Scan:
-        layout = self._layout if export.paths[0].suffix.lower() == ".raw" else {"axes": self._layout.get("axes")}
-        return open_scan(export.paths, series=series, **layout)
+        if export.paths[0].suffix.lower() != ".raw":
+            return open_scan(export.paths, series=series, axes=self._layout.get("axes"))
+        if not {"shape", "dtype"} <= self._layout.keys():
+            raise InputError(f"{export.paths[0]} has no header, so add ?shape=ROWS,COLUMNS&dtype=TYPE to the source")
+        return open_scan(export.paths, series=series, **self._layout)
 
     def _series(self, export: Export) -> list[int | None]:
         try:
             self._open(export, None).close()
         except SeveralVolumes as several:
             return list(range(1, several.count + 1))
+        except InputError:
+            pass  # it fails again in its turn
         return [None]
 
     def _play(
@@ -118,12 +128,12 @@ class WatchedFolder:
             try:
                 run = dict(enumerate(map(scan.__getitem__, span))) if scan.stored is None else scan.stored.read(index)
             except InputError as error:
-                run, cause = {}, str(error)
+                run, fault = {}, _lasting(error)
             if not export.is_unchanged(span if scan.members else None):
                 yield End(name, count)
                 raise _Interrupted
             if not run:
-                yield Refusal(cause)
+                yield fault
             for repeat, pixels in sorted(run.items()):
                 yield BScan(name, index, pixels, count, acquisition, repeat, max(run) + 1, meta=meta)
             self._check(stop)
@@ -135,6 +145,13 @@ class WatchedFolder:
             self._deadline = self._deadline or time.monotonic() + FINISH_S
             if time.monotonic() > self._deadline:
                 raise _Interrupted
+
+
+def _lasting(error: InputError) -> Refusal:
+    """For a fault of the file. One of its disk or network share may pass, and is raised."""
+    if isinstance(cause := error.__cause__, OSError) and cause.errno not in (None, errno.EINVAL):  # a seek to nonsense
+        raise cause
+    return Refusal(str(error))
 
 
 def _check_layout(axes: str = "depth,ascan", shape: Any = (1, 1), **_: object) -> None:

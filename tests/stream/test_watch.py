@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import threading
@@ -197,6 +198,21 @@ def test_a_damaged_slice_is_missing_and_the_others_are_kept(folder):
     frames, causes = next_volume(messages(folder))
     assert [(frame.index, frame.count) for frame in frames] == [(0, 4), (1, 4), (3, 4)]
     assert len(causes) == 1 and "2.png is damaged" in causes[0]
+
+
+def test_a_share_that_fails_for_a_moment_loses_nothing(folder, monkeypatch):
+    np.save(folder / "eye.npy", retina())
+    faults, read = [None, None, OSError(errno.EIO, "Input/output error")], np.fromfile
+
+    def failing(*args, **options):
+        if faults and (fault := faults.pop(0)):
+            raise fault
+        return read(*args, **options)
+
+    monkeypatch.setattr(np, "fromfile", failing)
+    frames, causes = next_volume(messages(folder))
+    assert [frame.index for frame in frames] == [0, 1, *range(12)]
+    assert len(causes) == 1 and "tried again" in causes[0]
 
 
 def test_the_url_describes_the_scans(folder):

@@ -17,8 +17,8 @@ from pathlib import Path
 from octstream.simulate.phantom import Phantom
 from tests.rig import Daemon
 
-LIVE_S, ROWS_S, SHELF_S = 0.066, 0.2, 1.0  # as in viewer.js
-ROUNDS, VOLUMES = 5, 4
+LIVE_S, ROWS_S, SHELF_S, BEHIND = 0.066, 0.2, 0.7, 20  # as in viewer.js
+ROUNDS, VOLUMES = 10, 3
 
 
 @contextmanager
@@ -35,6 +35,7 @@ def watching(address):
         shown, rows, rows_due, shelf_due = {}, {}, 0, 0
         while not stop.is_set():
             began, view = time.monotonic(), json.loads(get("/api/view"))
+            restraint = 2 if view["status"]["backlog"] > BEHIND else 1
             if volume := view["volume"]:
                 newest, url = view["newest"], f"/api/volumes/{volume['path']}"
                 if is_new := newest["path"] != shown.get("path"):
@@ -44,13 +45,16 @@ def watching(address):
                 shown = newest
                 wanted = [n for n, state in enumerate(volume["states"]) if rows.get(n, "0") != state]
                 if wanted and began >= rows_due:
-                    body, rows_due = get(f"{url}/rows?slices={','.join(map(str, wanted[:64]))}"), began + ROWS_S
+                    body, rows_due = (
+                        get(f"{url}/rows?slices={','.join(map(str, wanted[:64]))}"),
+                        began + restraint * ROWS_S,
+                    )
                     header = json.loads(body[4 : 4 + int.from_bytes(body[:4], "little")])
                     rows |= zip(header["slices"], map(str, header["states"]), strict=True)
             if began >= shelf_due:
                 get("/api/volumes")
                 shelf_due = began + SHELF_S
-            stop.wait(began + LIVE_S - time.monotonic())
+            stop.wait(began + restraint * LIVE_S - time.monotonic())
 
     with ThreadPoolExecutor(1) as pool:
         watcher = pool.submit(watch)
@@ -66,7 +70,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Daemon(Path(folder), topics=["volume"]) as daemon:
         daemon.scan("first", frames)
         for turn in range(2 * ROUNDS):
-            with watching(daemon.http) if turn % 2 else nullcontext():
+            is_watched = turn % 4 in (1, 2)  # so that a drift of the machine's speed favours neither
+            with watching(daemon.http) if is_watched else nullcontext():
                 began = time.perf_counter()
                 for number in range(VOLUMES):
                     for index, frame in enumerate(frames):
@@ -74,7 +79,7 @@ def main():
                     daemon.end(f"{turn}-{number}", len(frames))
                 for _ in range(VOLUMES):
                     daemon.until("volume")
-                rates[bool(turn % 2)].append(VOLUMES * len(frames) / (time.perf_counter() - began))
+                rates[is_watched].append(VOLUMES * len(frames) / (time.perf_counter() - began))
     alone, watched = map(statistics.median, rates.values())
     print(f"{alone:.1f} frames a second alone, {watched:.1f} with a viewer: {watched / alone - 1:+.1%}")
 

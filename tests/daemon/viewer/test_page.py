@@ -71,7 +71,7 @@ def test_a_scan_from_the_empty_page_to_a_lost_daemon(page, tmp_path):
         wait_for(lambda: 0.2 < mapped_share(page) < 0.5)
         daemon.scan("eye", retina(), order=range(6, 12))
         expect(page.locator("#facts")).to_contain_text("Incomplete · 12 slices · 1 missing · 1 raw only")
-        wait_for(lambda: 0.78 < mapped_share(page) < 0.88)
+        wait_for(lambda: 0.7 < mapped_share(page) < 0.88)
 
         page.keyboard.press("Home")
         page.keyboard.press("PageDown")
@@ -224,7 +224,7 @@ def test_hostile_names_a_large_archive_and_a_long_volume(page, tmp_path):
         showing(page, "long", 9_999)
         expect(page.locator("#total")).to_have_text("1,000")
         page.keyboard.press("ArrowDown")
-        expect(page.locator("#name")).to_have_text(name[:300])
+        expect(page.locator("#name")).to_have_text(name[:300].replace("\u202e", "\ufffd"))
         assert page.title() == "octstream" and page.locator("img").count() == 1
         assert page.evaluate("document.body.scrollWidth") == 1280
         page.keyboard.press("/")

@@ -12,7 +12,10 @@ export const colour = (name) => getComputedStyle(document.documentElement).getPr
 /** The same for as long as a store lasts: a deleted one's path can be given again. */
 export const identity = (volume) => volume && `${volume.path} ${volume.created}`;
 
-export const title = (volume) => volume.volume.trim().slice(0, 300) || "(no name)";
+/** Control characters, and those that turn the text after them around, are shown as marks. */
+export function title(volume) {
+  return volume.volume.trim().slice(0, 300).replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, "\ufffd") || "(no name)";
+}
 
 export function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });

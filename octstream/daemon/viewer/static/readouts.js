@@ -40,6 +40,7 @@ export function showVolume(volume, index, downloads) {
   say($("facts"), volume ? facts(volume).join(" · ") : "");
   Object.assign($("slice"), { disabled: !count, max: Math.max(count - 1, 0), value: index ?? 0 });
   say($("position"), count ? `Slice ${index} (0–${count - 1})` : "");
+  $("position").style.width = `${10 + 2 * String(count).length}ch`; // or the slider would move as digits come
   $("download").disabled = !volume || volume.state === "open";
   $("download").title = volume?.state === "open" ? "Once the volume is finished" : "";
   // An open menu keeps the volume that it was opened on, whatever the scanner does meanwhile.

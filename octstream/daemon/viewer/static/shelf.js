@@ -32,8 +32,8 @@ export class Shelf {
     };
   }
 
-  get isEmpty() {
-    return !this.#volumes.length;
+  get size() {
+    return this.#volumes.length;
   }
 
   async load() {
@@ -72,7 +72,7 @@ export class Shelf {
     $("volumes").replaceChildren(...this.#matches.slice(0, this.#shown).map(entry));
     $("more").hidden = this.#matches.length <= this.#shown;
     $("none").hidden = this.#matches.length > 0;
-    say($("none"), this.isEmpty ? "None yet. Each scan appears here as it begins." : "No volume matches.");
+    say($("none"), this.size ? "No volume matches." : "None yet. Each scan appears here as it begins.");
     say($("total"), `${words.length ? `${grouped(this.#matches.length)} of ` : ""}${grouped(this.#volumes.length)}`);
     this.#mark();
   }

@@ -39,12 +39,13 @@ export class Stage {
     });
     canvas.addEventListener("pointermove", (event) => this.#point([event.offsetX, event.offsetY]));
     canvas.addEventListener("pointerleave", () => this.#point(null));
-    canvas.addEventListener("wheel", (event) => {
+    $("stage").addEventListener("wheel", (event) => {
       event.preventDefault();
       this.#wheel += -turned(event) / 330;
       const steps = Math.trunc(this.#wheel * 10) / 10; // the slider's own, which a touchpad takes many events to make
       this.#wheel -= steps;
-      this.zoom(steps, [event.offsetX, event.offsetY]);
+      const { left, top } = canvas.getBoundingClientRect();
+      this.zoom(steps, [event.clientX - left, event.clientY - top]);
     }, { passive: false });
   }
 
@@ -128,9 +129,11 @@ export class Stage {
     $("divider").setAttribute("aria-valuenow", percent);
     $("left").hidden = !raw || (enhanced && percent < 5);
     $("right").hidden = !enhanced || percent > 95;
-    say($("left"), enhanced ? "Raw" : this.#volume?.state === "open" ? "Raw, not yet enhanced" : "Raw: it could not be enhanced");
-    say($("right"), !isPressed("overlay") || boundaries?.values.some(Number.isFinite) ? "Enhanced" : "Enhanced, no layers found");
+    const why = this.#volume?.state === "open" ? ", not yet enhanced" : ": it could not be enhanced";
+    say($("left"), enhanced ? "Raw" : `Raw${why}`);
+    say($("right"), boundaries?.values.some(Number.isFinite) ? "Enhanced" : "Enhanced, no layers found");
     say($("magnification"), `${(2 ** $("zoom").value).toFixed(1)}×`);
+    say($("proportion"), this.#volume?.spacing_um.slice(1).includes(null) ? "Square px" : "To scale");
     $("legend").classList.toggle("off", !isPressed("overlay") || !raw);
     $("stage").classList.toggle("zoomed", $("zoom").value > 0);
     this.#point(this.#pointer);

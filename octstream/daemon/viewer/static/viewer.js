@@ -11,7 +11,10 @@ const LIVE_MS = 66;
 const IDLE_MS = 400;
 const RETRY_MS = 1000;
 const ROWS_MS = 200;
-const SHELF_MS = 15000;
+const BEHIND = 20; // slices of backlog, beyond which the page asks half as often
+const SHELF_MS = 15000; // for stores that were copied in or deleted
+const LIST_MS = 700;
+const LIST_MS_PER_VOLUME = 2;
 const SLICE_BYTES_PER_MS = 25e3; // so that large frames come less often
 const ROW_BYTES_PER_MS = 45e3;
 
@@ -23,6 +26,7 @@ let shown = ""; // all that the slice on the stage depends on
 let newest = "";
 let activeAt = -Infinity;
 let isBusy = false;
+let restraint = 1;
 let census = "";
 let rowsDue = 0;
 let listDue = 0;
@@ -40,14 +44,13 @@ const viewing = new Loop(look, (error) => {
 
 const mapping = new Loop(async () => {
   const read = await maps.fill();
-  rowsDue = performance.now() + (read && isBusy ? Math.max(ROWS_MS, read / ROW_BYTES_PER_MS) : 0);
+  rowsDue = performance.now() + (read && isBusy ? restraint * Math.max(ROWS_MS, read / ROW_BYTES_PER_MS) : 0);
   return read === null ? Infinity : rowsDue - performance.now();
 }, () => RETRY_MS);
 
 const listing = new Loop(async () => {
-  const began = performance.now();
   await shelf.load();
-  listDue = performance.now() + Math.max(1000, 50 * (performance.now() - began)); // a long archive takes a while
+  listDue = performance.now() + LIST_MS + shelf.size * LIST_MS_PER_VOLUME;
   return Math.max(SHELF_MS, listDue - performance.now());
 }, () => SHELF_MS);
 
@@ -62,6 +65,7 @@ async function look() {
   showStatus(status);
   if (newest !== (newest = JSON.stringify(view.newest))) activeAt = began;
   isBusy = began - activeAt < 1000 || status.enhanced_fps > 0;
+  restraint = status.backlog > BEHIND ? 2 : 1;
   const now = [view.newest?.path, status.open, status.complete, status.incomplete].join();
   if (now !== census && began >= listDue) {
     census = now;
@@ -78,7 +82,8 @@ async function look() {
   let bytes = 0;
   if (volume) bytes = await fetchSlice(picked ? "" : newest);
   else explainAbsence(view.fault);
-  return Math.max(isBusy && !picked ? LIVE_MS : IDLE_MS, bytes / SLICE_BYTES_PER_MS) - (performance.now() - began);
+  const period = Math.max(isBusy && !picked ? LIVE_MS : IDLE_MS, bytes / SLICE_BYTES_PER_MS);
+  return restraint * period - (performance.now() - began);
 }
 
 function present() {
@@ -113,7 +118,7 @@ async function fetchSlice(stamp) {
 function explainAbsence(fault) {
   shown = "";
   if (fault) return stage.explain("This volume cannot be shown", fault);
-  const hint = shelf.isEmpty ? "No scanner at hand? “octstream demo” simulates one." : "Or pick a past volume from the list.";
+  const hint = shelf.size ? "Or pick a past volume from the list." : "No scanner at hand? “octstream demo” simulates one.";
   stage.explain("Waiting for a scan", `B-scans from ${setup.source} will appear here.\n${hint}`);
 }
 
