@@ -168,7 +168,8 @@ export class Stage {
     if (pointer && this.#slice?.raw) {
       const { corner, size } = this.#place();
       const { width, depth, upsample } = this.#volume;
-      const [column, row] = [width, depth].map((side, axis) => Math.floor(((pointer[axis] - corner[axis]) / size[axis]) * side));
+      const under = (side, axis) => Math.floor(((pointer[axis] - corner[axis]) / size[axis]) * side);
+      const [column, row] = [width, depth].map(under);
       const isRaw = !this.#slice.enhanced || pointer[0] < this.#divider * $("bscan").clientWidth;
       const { values, columns } = isRaw ? this.#slice.raw : this.#slice.enhanced;
       const ascan = Math.min(Math.round(column / (isRaw ? upsample : 1)), columns - 1);
@@ -213,8 +214,9 @@ function drawScaleBars(context, height, step, [, down, across]) {
   const bars = new Path2D(`M${x} ${y - deep.pixels}V${y}h${wide.pixels}`);
   const { fontSize, fontFamily } = getComputedStyle($("left"));
   context.font = `${fontSize} ${fontFamily}`;
+  Object.assign(context, { lineCap: "square", lineJoin: "round" });
   for (const [colour, width] of [["#000c", 4], ["#fff", 1]]) {
-    Object.assign(context, { strokeStyle: colour, fillStyle: colour, lineWidth: width, lineCap: "square", lineJoin: "round" });
+    Object.assign(context, { strokeStyle: colour, fillStyle: colour, lineWidth: width });
     context.stroke(bars);
     const write = width > 1 ? "strokeText" : "fillText";
     context[write](deep.text, x - 2, y - deep.pixels - 7);

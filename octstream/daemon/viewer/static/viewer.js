@@ -118,7 +118,7 @@ async function fetchSlice(stamp) {
 function explainAbsence(fault) {
   shown = "";
   if (fault) return stage.explain("This volume cannot be shown", fault);
-  const hint = shelf.size ? "Or pick a past volume from the list." : "No scanner at hand? “octstream demo” simulates one.";
+  const hint = shelf.size ? "Or pick a past volume." : "No scanner at hand? “octstream demo” simulates one.";
   stage.explain("Waiting for a scan", `B-scans from ${setup.source} will appear here.\n${hint}`);
 }
 
