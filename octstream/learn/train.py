@@ -128,7 +128,7 @@ class _Sampler:
             some = self._random.choice(len(places), min(len(places), self._quota), replace=False)
             z, x = np.divmod(places[some], clean.shape[1])
             at = z - rows // 2, x - columns // 2
-            found.append((windows[0][at], windows[1][at][..., :: self._factor]))
+            found.append((windows[0][at], windows[1][..., :: self._factor][at]))
 
     def samples(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each region: clean patches at the output's width, and the same places as the coder will see them."""
