@@ -96,7 +96,8 @@ def _sigmas(noise: np.ndarray, level: np.ndarray, floor: float, step: float) -> 
 def grain(image: np.ndarray, count: int) -> tuple[float, float]:
     """The distance in depth and across, in pixels, at which the noise's correlation falls to a half.
 
-    It is judged from about `count` places.
+    It is judged from about `count` places. Differences that keep growing with distance are anatomy and not noise, and
+    give the 0.5 of white noise.
     """
     if min(image.shape) < 48:
         return 0.5, 0.5
@@ -107,7 +108,9 @@ def grain(image: np.ndarray, count: int) -> tuple[float, float]:
         pairs = np.full((len(lags), 2), far)
         pairs[:, axis] = lags
         power = np.maximum.accumulate(_spread(image, step, pairs) ** 2)
-        found.append(float(np.interp(0.5 * power[-1], [0, *power], [0, *lags])) if power[-1] else 0.5)
+        half = float(np.interp(0.5 * power[-1], [0, *power], [0, *lags]))
+        levels_off = 2 * half < lags[-1] and np.interp(2 * half, lags, power) > 0.8 * power[-1]
+        found.append(half if levels_off else 0.5)
     return found[0], found[1]
 
 
