@@ -46,7 +46,7 @@ LOOKS = {
     OS_RPE: Look(1, 1.0, 2.0, 0.08, pull=0.012),
     BRUCH: Look(-1, 1.4, 1.8, 0.1, sides=((0.3, -6, -1),)),
 }
-_SECOND_LOOKS = [(k, replace(look, sides=(), pull=_HOLD)) for k, look in LOOKS.items()]
+_SECOND_LOOKS = [(k, replace(look, sides=(), pull=_HOLD if k != ILM else 0.001)) for k, look in LOOKS.items()]
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,7 @@ def refine(layers: Layers, image: np.ndarray, strip_width: int) -> Layers:
     old = rows - top
     low, high = old - reach, old + reach
     np.minimum(high[:-1], old[1:], out=high[:-1])
+    high[ILM] = np.minimum(old[ILM] + 4 * reach, old[IS_OS] - 2 * reach)  # the first look saw the highest slice's ILM
     new = [find(look, smooth(old[k], taps.gaussian(1.0)), low[k], high[k], old[k]) for k, look in _SECOND_LOOKS]
     return replace(layers, rows=np.maximum.accumulate(np.where(layers.beyond, rows, np.add(new, top))))
 

@@ -22,6 +22,12 @@ def test_boundaries_lie_on_the_anatomy(change):
     assert miss(enhanced(eye).boundaries[2], eye.boundaries(2)) < 0.8
 
 
+def test_on_the_foveas_wall_the_ilm_is_this_slices_and_not_a_neighbours():
+    eye = replace(EYE, slices=15, slice_um=50, drusen=0)
+    result = octstream.enhance([eye.frame(index) for index in range(10, 15)])
+    assert abs(result.boundaries[2, 0] - eye.boundaries(12)[0]).max() < 2
+
+
 def test_labels_are_the_rows_between_the_boundaries():
     result = enhanced()
     passed = (np.arange(EYE.depth)[:, None, None] + 0.5 >= result.boundaries[2]).sum(axis=1)
