@@ -110,9 +110,12 @@ class _Repeats:
         return warp(bscan.image, motion, "moved repeat"), visible
 
     def _decode(self, number: int, encoding: Encoding | None) -> BScan:
-        bscan = self._decoded.get((number, encoding)) or decode(self._frames[number], self._acquisition, encoding)
-        if len(self._decoded) * bscan.frame.size < _KEPT_PIXELS:
-            self._decoded[number, bscan.encoding] = bscan
+        if (number, encoding) in self._decoded:
+            return self._decoded[number, encoding]
+        bscan = decode(self._frames[number], self._acquisition, encoding)
+        if len(self._decoded) > 2 and len(self._decoded) * bscan.frame.size >= _KEPT_PIXELS:
+            self._decoded.popitem()  # the frames are gone through in order, so the first few and the latest stay
+        self._decoded[number, bscan.encoding] = bscan
         return bscan
 
 
