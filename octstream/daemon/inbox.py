@@ -6,7 +6,7 @@ from collections import deque
 
 from octstream.stream.wire import BScan, End
 
-BUDGET = 64 * 2**20
+BUDGET = 32 * 2**20
 
 
 def _weight(message: BScan | End) -> int:

@@ -27,6 +27,7 @@ from octstream.daemon.web import Request, Response, WebServer, read_token
 from octstream.daemon.worker import Worker
 from octstream.pipeline.cores import cores
 from octstream.pipeline.recipe import Recipe
+from octstream.pipeline.warm_up import warm_up_apart
 from octstream.store.archive import Archive, is_store_name, summary
 from octstream.store.reader import StoredVolume
 from octstream.stream.keys import AllowList
@@ -146,7 +147,8 @@ class Service:
         return thread
 
     def _warm_up(self) -> list[threading.Thread]:
-        self._recipe.warm_up(lambda: log.info("compiling the kernels: only the first start does, for up to a minute"))
+        notice = "compiling the kernels: only the first start does, for up to a minute"
+        warm_up_apart(self._recipe, lambda: log.info(notice))
         threads = self.settings.threads or cores()
         gc.freeze()  # or each full collection would walk numba's objects, and stall the frames
         worker = Worker(self._scheduler, self._publisher, self.previews, self.metrics)

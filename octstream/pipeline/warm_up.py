@@ -1,5 +1,7 @@
 """Load or compile the kernels by running a tiny scan, so that the first real frame does not wait for them."""
 
+import subprocess
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -22,8 +24,26 @@ def sketch() -> np.ndarray:
 
 def warm_up(recipe: Recipe, compiling: Callable[[], object]) -> None:
     with on_compile(compiling):
-        average(dict(enumerate(sketch())), Acquisition())
+        average(dict(enumerate(np.exp(sketch() / 30))), Acquisition())  # on a linear scale, which has its own kernel
         # With a reference, MSBTD also learns its dictionary here, for all the volumes to come.
-        for factor in recipe.profile.settings.factors if recipe.method == "ssr" else (1,):
+        for factor in recipe.profile.settings.factors if recipe.method == "ssr" else (1, 2):
             for frames in (sketch(), np.zeros((1, 16, 16), np.uint8)):  # numba takes empty planes for another type
                 Job(recipe, Acquisition(factor), Stack(frames)).compute(len(frames) // 2)
+
+
+def warm_up_apart(recipe: Recipe, compiling: Callable[[], object]) -> None:
+    """As `warm_up`, but any compiling is done by a child process: the compiler never gives its 200 MB back."""
+
+    class NotCompiledError(Exception):
+        pass
+
+    def refuse() -> None:
+        raise NotCompiledError
+
+    try:
+        return recipe.warm_up(refuse)
+    except NotCompiledError:
+        compiling()
+    program = f"from octstream.pipeline.recipe import Recipe; Recipe.load(method={recipe.method!r}).warm_up()"
+    subprocess.run([sys.executable, "-P", "-c", program], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    recipe.warm_up()  # if the child failed, this compiles, or raises with the cause

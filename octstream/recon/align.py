@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from octstream.recon.bscan import BScan
-from octstream.recon.jit import kernel
+from octstream.recon.jit import kernel, variable
 from octstream.recon.paths import best_path, flatten, smooth
-from octstream.recon.plane import blur, plane
-from octstream.recon.simd import LANES, if_less, load, peek, ramp, splat, store, total
+from octstream.recon.plane import blur, blurred, sheet
+from octstream.recon.simd import LANES, higher, if_less, largest, load, peek, ramp, splat, store, total
 from octstream.recon.taps import gaussian, mixed
 
 _REACH = LANES  # rows either way that a strip may move, beyond the shift of the whole B-scan
@@ -17,48 +17,59 @@ _REACH = LANES  # rows either way that a strip may move, beyond the shift of the
 _DOUBTFUL, _RELATED, _UNRELATED = 0.2, 0.28, 0.42
 _SACCADE = 4  # strips
 _SAME_NOISE = 1.3  # variances this close differ only by the error of measuring them
+_ALONG, _NONE = gaussian(2.0), gaussian(0.0)
 _BAND_PASS = mixed((1, gaussian(1.0)), (-1, gaussian(6.0)))
 
 
-@dataclass(frozen=True)
-class Landmarks:
-    """What alignment needs of a B-scan. Made once, and used in every window that holds it."""
-
-    layering: np.ndarray  # (strip, depth) plane, band-passed in depth
-    spectrum: np.ndarray  # of `layering` in a few groups of strips
-
-
-def landmarks(strips: np.ndarray) -> Landmarks:
-    layering = blur(strips, 0.0, _BAND_PASS)
-    some = layering[:: max(1, len(layering) // 8)]
-    return Landmarks(layering, np.fft.rfft(some, -(-3 * strips.shape[1] // 256) * 128))
-
-
-def depth_shifts(moving: Landmarks, fixed: Landmarks) -> np.ndarray:
-    """For each strip, how many rows lower the tissue lies in `moving` than in `fixed`."""
-    count, depth = fixed.layering.shape
-    correlation = np.fft.irfft((moving.spectrum * fixed.spectrum.conj()).sum(axis=0))
-    whole = int(np.argmax(np.concatenate([correlation[-(depth // 2) :], correlation[: depth // 2]]))) - depth // 2
-    moved = flatten(moving.layering, np.full(count, float(whole - _REACH)), depth + 2 * _REACH, "moved")
-    fit = plane((count, 2 * _REACH), "match")
-    _correlate(fixed.layering, moved, fit)
-    fit = blur(fit, 2.0, 0.0, "gain")
-    fit *= np.float32(1 / max(float(fit.max(axis=1).mean()), 1e-30))
-    path, _ = best_path(fit, np.zeros(count), np.full(count, 2.0 * _REACH), 0.15, 2)
-    return smooth(path, gaussian(3.0)) + whole - _REACH
+def landmarks(strips: np.ndarray) -> np.ndarray:
+    """What alignment needs of a B-scan: its strips, band-passed in depth. Made once, and used in every window."""
+    return blur(strips, 0.0, _BAND_PASS)
 
 
 @kernel
-def _correlate(fixed: np.ndarray, moved: np.ndarray, fit: np.ndarray) -> None:
-    for s in range(fixed.shape[0]):
-        a = b = c = d = splat(0)
-        for z in range(0, fixed.shape[1] - 1, 2):
-            a += peek(fixed, (s, z)) * load(moved, (s, z))
-            b += peek(fixed, (s, z)) * load(moved, (s, z + LANES))
-            c += peek(fixed, (s, z + 1)) * load(moved, (s, z + 1))
-            d += peek(fixed, (s, z + 1)) * load(moved, (s, z + 1 + LANES))
-        store(fit, (s, 0), a + c)
-        store(fit, (s, LANES), b + d)
+def depth_shifts(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    """For each strip of two B-scans' landmarks, how many rows lower the tissue lies in `moving` than in `fixed`."""
+    count, depth = fixed.shape
+    # First the shift of the whole, of up to half the depth, from a few strips.
+    step, reach = max(1, count // 8), depth // 2
+    some = flatten(moving[::step], np.full(-(-count // step), -float(reach)), 2 * depth + 2 * LANES)
+    fit, whole, best = _correlate(fixed[::step], some, 2 * reach, 1 + depth // 1024), 0, -np.inf
+    for shift in range(2 * reach):
+        value = 0.0
+        for s in range(len(fit)):
+            value += peek(fit, (s, shift))
+        if value > best:
+            whole, best = shift - reach, value
+
+    moved = flatten(moving, np.full(count, float(whole - _REACH)), depth + 2 * _REACH)
+    fit, peak = blurred(_correlate(fixed, moved, variable(2 * _REACH), variable(1)), _ALONG, _NONE, 0), 1e-30
+    for s in range(count):
+        peak += max(largest(higher(load(fit, (s, 0)), load(fit, (s, LANES)))), 0) / count
+    for s in range(count):
+        for shift in range(0, 2 * _REACH, LANES):
+            store(fit, (s, shift), load(fit, (s, shift)) * (1 / peak))
+    shifts = smooth(best_path(fit, np.zeros(count), np.full(count, 2.0 * _REACH), 0.15, 2.0)[0], 3.0)
+    for s in range(count):
+        shifts[s] += whole - _REACH
+    return shifts
+
+
+@kernel
+def _correlate(fixed: np.ndarray, moved: np.ndarray, shifts: int, step: int) -> np.ndarray:
+    """The sum of `fixed[s, z] * moved[s, z + shift]` over every `step`-th z, for each strip s and each shift."""
+    fit = sheet(len(fixed), shifts)
+    for s in range(len(fixed)):
+        for shift in range(0, shifts, 2 * LANES):
+            a = b = c = d = splat(0)
+            for z in range(0, fixed.shape[1] - step, 2 * step):
+                upper, lower = peek(fixed, (s, z)), peek(fixed, (s, z + step))
+                a += upper * load(moved, (s, shift + z))
+                b += upper * load(moved, (s, shift + z + LANES))
+                c += lower * load(moved, (s, shift + z + step))
+                d += lower * load(moved, (s, shift + z + step + LANES))
+            store(fit, (s, shift), a + c)
+            store(fit, (s, shift + LANES), b + d)
+    return fit
 
 
 @dataclass(frozen=True)
@@ -76,7 +87,7 @@ class Match:
         return self.trust / self.noise
 
 
-def match(moving: BScan, moving_marks: Landmarks, fixed: BScan, fixed_marks: Landmarks) -> Match:
+def match(moving: BScan, moving_marks: np.ndarray, fixed: BScan, fixed_marks: np.ndarray) -> Match:
     """Align a neighbour, and judge it by how much of the tissue's contrast is left in the difference."""
     noise, pixels = fixed.noise, 4 * fixed.strip_width
     tissue = noise.floor + max(0.2 * (noise.peak - noise.floor), 3 * noise.typical / math.sqrt(pixels))
@@ -84,17 +95,15 @@ def match(moving: BScan, moving_marks: Landmarks, fixed: BScan, fixed_marks: Lan
     ratio = min(ratio * _SAME_NOISE, max(ratio / _SAME_NOISE, 1.0))
 
     def compare(theirs: slice, ours: slice) -> tuple[float, Match]:
-        shifts = depth_shifts(
-            replace(moving_marks, layering=moving_marks.layering[theirs]),
-            replace(fixed_marks, layering=fixed_marks.layering[ours]),
+        shifts = depth_shifts(moving_marks[theirs], fixed_marks[ours])
+        difference, cells, offset, left, contrast, bend = _subtract(
+            moving.strips[theirs], fixed.strips[ours], shifts, tissue
         )
-        difference = plane(fixed.strips[ours].shape)
-        cells, offset, left, contrast = _subtract(moving.strips[theirs], fixed.strips[ours], shifts, tissue, difference)
         if cells < 0.01 * difference.size / 4:  # neither shows anything, so nothing says that they belong together
             return math.inf, Match(shifts, difference, 0.0, 0.0, ratio)
         left += 0.2 * offset**2 - (noise.typical**2 + moving.noise.typical**2) / pixels
         # The next slice lies nearly parallel. Another place's retina fits this one only if it is bent.
-        unlike = left / max(contrast, 1e-30) + 5 * float(shifts.std()) / (4 * cells / len(shifts))
+        unlike = left / max(contrast, 1e-30) + 5 * bend / (4 * cells / len(shifts))
         trust = min(max((_UNRELATED - unlike) / (_UNRELATED - _RELATED), 0.0), 1.0)
         return unlike, Match(shifts, difference, offset, trust, ratio)
 
@@ -108,16 +117,18 @@ def match(moving: BScan, moving_marks: Landmarks, fixed: BScan, fixed_marks: Lan
 
 @kernel
 def _subtract(
-    moving: np.ndarray, fixed: np.ndarray, shifts: np.ndarray, tissue: float, difference: np.ndarray
-) -> tuple[float, float, float, float]:
-    """Fill `difference`. Returns statistics of the means of four rows, where the two together are tissue.
+    moving: np.ndarray, fixed: np.ndarray, shifts: np.ndarray, tissue: float
+) -> tuple[np.ndarray, float, float, float, float, float]:
+    """The difference, and statistics of the means of four rows, where the two together are tissue.
 
     They are the count (of cells, so a quarter of the rows), the difference's mean and variance, and `fixed`'s variance.
+    Last comes the standard deviation of the shifts.
     """
-    depth = fixed.shape[1]
+    depth, difference, lean, bend = fixed.shape[1], sheet(len(fixed), fixed.shape[1]), 0.0, 0.0
     count = sum_d = sum_dd = sum_f = sum_ff = splat(0)
     for s in range(len(shifts)):
         shift = int(np.rint(shifts[s]))
+        lean, bend = lean + shifts[s] / len(shifts), bend + shifts[s] ** 2 / len(shifts)
         first, end = max(-shift, 0), min(depth - shift, depth)
         for z in range(0, depth, LANES):
             store(difference, (s, z), 0)
@@ -133,4 +144,5 @@ def _subtract(
             sum_f, sum_ff = sum_f + f, sum_ff + f * f
     n = max(float(total(count)), 1.0)
     mean_d, mean_f = total(sum_d) / n, total(sum_f) / n
-    return n / 4, mean_d, total(sum_dd) / n - mean_d**2, total(sum_ff) / n - mean_f**2
+    variances = total(sum_dd) / n - mean_d**2, total(sum_ff) / n - mean_f**2
+    return difference, n / 4, mean_d, variances[0], variances[1], math.sqrt(max(bend - lean**2, 0))

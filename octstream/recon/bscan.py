@@ -56,7 +56,7 @@ def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | Non
     if encoding is not None:
         linear = encoding.linear
     else:
-        linear = acquisition.scale == "linear" if acquisition.scale else bool(_looks_linear(image, noise))
+        linear = acquisition.scale == "linear" if acquisition.scale else _looks_linear(image, noise)
     if linear:
         _take_logarithm(image)
         noise = noises.measure(image)
@@ -110,18 +110,14 @@ def _limit(image: np.ndarray, low: float, high: float, whole: bool) -> None:
 
 
 def _looks_linear(image: np.ndarray, noise: Noise) -> bool:
-    """Linear intensity is never negative, spans a wide ratio, and its speckle grows with it."""
-    if noise.floor < 0 or noise.peak < 3 * noise.floor:
+    """Linear intensity is never negative and spans a wide ratio, and its speckle grows in proportion to it."""
+    if noise.floor < 0 or noise.peak < 5 * noise.floor:
         return False
-    levels, sigmas = noise.levels, noise.sigmas
-    growth = math.log(sigmas[3] / sigmas[1]) / math.log(levels[3] / levels[1])
-    if growth > 0.7 and noise.peak > 5 * noise.floor:
-        return True
-    # Clipping and few samples can hide the growth, but speckle also has a long bright tail there, and a dark one in dB.
-    step = max(1, len(image) // 64)
-    rows = image[::step, : image.shape[1] // 8 * 8].reshape(-1, 8)
-    rows = rows[rows.mean(axis=1) > levels[0] + 0.15 * (levels[-1] - levels[0])]
-    return len(rows) > 20 and np.mean(rows < rows.mean(axis=1, keepdims=True)) > 0.555
+    # Displays that crush the background make noise grow at first on a logarithmic scale too, so that part is left out.
+    bright = max(math.sqrt(noise.floor * noise.peak), 0.03 * noise.peak)
+    growth = noises.growth(image, bright, 0.9 * noise.peak)
+    skewed = noises.share_below_mean(image, bright) > 0.515
+    return growth > (0.45 if skewed else 0.8)
 
 
 def _take_logarithm(image: np.ndarray) -> None:
@@ -135,11 +131,11 @@ def _take_logarithm(image: np.ndarray) -> None:
 
 def _binning(image: np.ndarray) -> tuple[int, int]:
     """Where a speckle covers several pixels so does every detail, and binning loses neither."""
-    if max(noises.grain(image, 700)) < 1:  # most scanners: a quick look settles it
+    if noises.is_fine(image):
         return 1, 1
     rows, columns = (
         min(round(grain / 0.85), side // 32) if grain > 1.4 else 1
-        for grain, side in zip(noises.grain(image, 15_000), image.shape, strict=True)
+        for grain, side in zip(noises.grain(image), image.shape, strict=True)
     )
     if (rows, columns) != (1, 1):
         noise = noises.measure(_binned(image, (rows, columns)))

@@ -1,11 +1,10 @@
 """Joint sparse coding of patches on each layer's dictionary (equations 10 to 13), and putting them back."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from octstream.recon.jit import inline, kernel
+from octstream.recon.jit import inline, kernel, variable
 from octstream.recon.plane import mirror
 from octstream.recon.settings import Coding
 from octstream.recon.simd import LANES, higher, if_less, largest, load, peek, ramp, splat, store
@@ -93,28 +92,31 @@ def _shrunk(coefficient: np.float32, limit: np.float32) -> np.float32:
 def _correlate(
     members: np.ndarray,
     top: int,
-    lefts: np.ndarray,
+    starts: np.ndarray,
     first: int,
     last: int,
     analysis: np.ndarray,
     patch: tuple[int, int],
     correlations: np.ndarray,
 ) -> None:
-    """The products of patches `first` to `last` of a row with every atom, in each member."""
-    count = members.shape[0]
+    """The products of patches `first` to `last` of a row with every atom, in each member.
+
+    `starts` says where each patch of each member begins in memory, for a row whose top is 0.
+    """
+    count, pitch = members.shape[0], members.strides[1] // 4
     end = last * count - 1
     for item in range(first * count, end + 1, _BATCH):
         i0, i1, i2, i3 = item, min(item + 1, end), min(item + 2, end), min(item + 3, end)
-        k0, k1, k2, k3 = i0 % count, i1 % count, i2 % count, i3 % count
-        x0, x1, x2, x3 = lefts[i0 // count], lefts[i1 // count], lefts[i2 // count], lefts[i3 // count]
+        at0, at1 = top * pitch + starts[np.uint64(i0)], top * pitch + starts[np.uint64(i1)]
+        at2, at3 = top * pitch + starts[np.uint64(i2)], top * pitch + starts[np.uint64(i3)]
         for atom in range(0, analysis.shape[1], _BLOCK):
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)
             for dz in range(patch[0]):
                 for dx in range(patch[1]):
                     a = load(analysis, (dz * patch[1] + dx, atom))
                     b = load(analysis, (dz * patch[1] + dx, atom + LANES))
-                    p0, p1 = peek(members, (k0, top + dz, x0 + dx)), peek(members, (k1, top + dz, x1 + dx))
-                    p2, p3 = peek(members, (k2, top + dz, x2 + dx)), peek(members, (k3, top + dz, x3 + dx))
+                    p0, p1 = peek(members, (0, dz, at0 + dx)), peek(members, (0, dz, at1 + dx))
+                    p2, p3 = peek(members, (0, dz, at2 + dx)), peek(members, (0, dz, at3 + dx))
                     a0, a1, a2, a3 = a0 + p0 * a, a1 + p1 * a, a2 + p2 * a, a3 + p3 * a
                     b0, b1, b2, b3 = b0 + p0 * b, b1 + p1 * b, b2 + p2 * b, b3 + p3 * b
             for i, a, b in ((i0, a0, b0), (i1, a1, b1), (i2, a2, b2), (i3, a3, b3)):
@@ -228,6 +230,9 @@ def _code(
     count, depth, width = members.shape
     atoms = analysis.shape[2]
     lefts = np.arange(stride[1] - patch[1], width, stride[1])
+    starts = np.empty(len(lefts) * count, np.int64)
+    for item in range(len(starts)):
+        starts[item] = item % count * (members.strides[0] // 4) + lefts[item // count]
     regions = np.full(len(lefts) + 1, -2)
     correlations, basis = np.empty((len(lefts) * count, atoms), np.float32), np.empty((sparsity + 1, atoms), np.float32)
     chosen, code = np.zeros(sparsity + 1, np.int64), np.empty(sparsity + 1, np.float32)
@@ -238,11 +243,11 @@ def _code(
         for p in range(len(lefts)):
             x = min(max(lefts[p] + patch[1] // 2, 0), width - 1)
             regions[p] = int(peek(labels, (z, x))) if peek(needed, (z, x)) > 0 else -1
-        first: Any = np.int64(0)  # a literal would compile _correlate twice
+        first = variable(0)
         for p in range(1, len(lefts) + 1):
             if regions[p] != regions[first]:
                 if regions[first] >= 0:
-                    _correlate(members, top, lefts, first, p, analysis[regions[first]], patch, correlations)
+                    _correlate(members, top, starts, first, p, analysis[regions[first]], patch, correlations)
                 first = p
 
         for p in range(len(lefts)):

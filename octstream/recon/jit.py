@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,6 +22,12 @@ def kernel(function: F) -> F:
 def inline(function: F) -> F:
     """A step of a kernel, compiled into its caller."""
     return numba.njit(inline="always", **_OPTIONS)(function)
+
+
+@inline
+def variable(number: int) -> int:
+    """For a constant that one kernel hands to another: numba would compile the second again for each value."""
+    return np.int64(number)  # type: ignore[return-value]
 
 
 @contextmanager

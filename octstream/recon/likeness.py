@@ -19,7 +19,7 @@ _ALWAYS, _TIMES_USUAL, _NEVER = 0.02, 3.0, 0.1
 
 def layering(strips: np.ndarray, visible: np.ndarray | None = None) -> np.ndarray:
     """What is compared of a (strip, depth) plane: its layers, and NaN where `visible` is false."""
-    layers = landmarks(strips).layering
+    layers = landmarks(strips)
     return layers.copy() if visible is None else np.where(visible, layers, np.float32(np.nan))
 
 

@@ -14,7 +14,6 @@ from octstream.recon.plane import blur, plane
 from octstream.recon.resample import widen
 from octstream.recon.search import nonlocal_average
 from octstream.recon.settings import Background, Search
-from octstream.recon.ssr import compose
 from octstream.recon.stages import stage
 
 ROUNDS = 2
@@ -43,7 +42,7 @@ def denoise(
         estimate = _restore(estimate, variance, tissue, layout.slopes(rows), dictionary)
         if upsample > 1:
             estimate = widen(estimate, width * upsample, upsample, 0.0, cubic=True, scratch="wide")
-    return compose(layout, rows, estimate, tissue, upsample), layout
+    return layout.compose(rows, estimate, upsample), layout
 
 
 def _restore(

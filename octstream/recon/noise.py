@@ -9,15 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from octstream.recon.jit import kernel
-from octstream.recon.simd import LANES, load, peek, total
+from octstream.recon.simd import LANES, higher, if_less, load, peek, ramp, splat, total
 
 _SAMPLES = 12_000
 _KNOTS = 5
+_SHARES = np.linspace(0, 1, _KNOTS)
 # A third difference of 3×3 blocks, along the layers: blind to them even where they slope, and at a frequency low
 # enough that noise which neighbouring pixels share counts in full. Its norm is 1, so white noise gives its own σ.
 _PROBE = np.zeros((2, LANES), np.float32)
 _PROBE[0, :12], _PROBE[1, :12] = np.repeat([1, -3, 3, -1], 3) / math.sqrt(180), 1 / 36
 _LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
+_QUICK_LAGS = np.array([[1, 12], [12, 1], [12, 12]])
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def probe(image: np.ndarray, count: int = _SAMPLES) -> tuple[np.ndarray, np.ndar
 @kernel
 def _probe(image: np.ndarray, step: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     depth, width = image.shape
-    size = (depth // step + 1) * (width // step + 1)
+    size = (depth // step + 1) * (width // step + 1) + LANES  # `_sigmas` reads whole vectors
     noise, level, n = np.empty(size, np.float32), np.empty(size, np.float32), 0
     for z in range(0, depth - 2, step):
         for x in range(0, width - LANES + 1, step):
@@ -70,20 +72,24 @@ def measure(image: np.ndarray) -> Noise:
     least = max(1e-6 * max(abs(floor), abs(peak)), 1e-12)
     peak = max(peak, floor + least)
     sigmas = _sigmas(noise, level, floor, (peak - floor) / (_KNOTS - 1))
-    return Noise(np.linspace(floor, peak, _KNOTS), np.maximum(sigmas, max(least, 1e-3 * (peak - floor))))
+    return Noise(floor + (peak - floor) * _SHARES, np.maximum(sigmas, max(least, 1e-3 * (peak - floor))))
 
 
 @kernel
 def _sigmas(noise: np.ndarray, level: np.ndarray, floor: float, step: float) -> np.ndarray:
     """Mean absolute deviations about each knot, trimmed twice so that edges and icons do not count."""
-    sigmas = np.full(_KNOTS, np.inf)
+    sigmas, sums, counts = np.full(_KNOTS, np.inf), np.zeros(_KNOTS), np.zeros(_KNOTS)
     for _ in range(3):
-        sums, counts = np.zeros(_KNOTS), np.zeros(_KNOTS)
-        for n in range(len(noise)):
-            knot = int(min(max((level[n] - floor) / step + 0.5, 0.0), _KNOTS - 1))
-            if abs(noise[n]) < 2.8 * sigmas[knot]:
-                sums[knot] += abs(noise[n])
-                counts[knot] += 1
+        for knot in range(_KNOTS):
+            low = floor + (knot - 0.5) * step if knot else -np.inf
+            high = floor + (knot + 0.5) * step if knot < _KNOTS - 1 else np.inf
+            sum_ = count = splat(0)
+            for n in range(0, len(noise), LANES):
+                size, here = higher(load(noise, (n,)), 0 - load(noise, (n,))), load(level, (n,))
+                counted = if_less(here, low, 0, if_less(here, high, if_less(size, 2.8 * sigmas[knot], 1, 0), 0))
+                counted = if_less(ramp() + n, len(noise), counted, 0)
+                sum_, count = sum_ + if_less(0, counted, size, 0), count + counted
+            sums[knot], counts[knot] = total(sum_), total(count)
         for knot in range(_KNOTS):
             # A knot with few samples leans on the one below it.
             borrowed = 20 if knot else 1e-9
@@ -93,15 +99,48 @@ def _sigmas(noise: np.ndarray, level: np.ndarray, floor: float, step: float) -> 
     return sigmas
 
 
-def grain(image: np.ndarray, count: int) -> tuple[float, float]:
+def growth(image: np.ndarray, low: float, high: float) -> float:
+    """The power of the brightness by which the noise grows, between two brightnesses above zero."""
+    return _growth(*probe(image), low, high)
+
+
+@kernel
+def _growth(noise: np.ndarray, level: np.ndarray, low: float, high: float) -> float:
+    count = x = y = xx = xy = 0.0
+    for n in range(len(noise)):
+        if low < level[n] < high and noise[n]:
+            bright, size = math.log(level[n] / low), math.log(abs(noise[n]))
+            count, x, y, xx, xy = count + 1, x + bright, y + size, xx + bright * bright, xy + bright * size
+    spread = count * xx - x * x
+    return (count * xy - x * y) / spread if count > 20 and spread > 0 else 0.0
+
+
+@kernel
+def share_below_mean(image: np.ndarray, bright: float) -> float:
+    """Of the pixels in bright runs of 16, the share below their run's mean: over a half for linear speckle."""
+    below, runs = splat(0), 0
+    for z in range(len(image)):
+        for x in range(0, image.shape[1] - LANES + 1, LANES):
+            mean = total(load(image, (z, x))) / LANES
+            if mean > bright:
+                below, runs = below + if_less(load(image, (z, x)), mean, 1, 0), runs + 1
+    return total(below) / (LANES * max(runs, 1))
+
+
+def is_fine(image: np.ndarray) -> bool:
+    """A quick look, which settles most scanners: whether the grain is about a pixel or less both ways."""
+    if min(image.shape) < 48:
+        return True
+    down, across, far = _spread(image, max(1, round(math.sqrt(image.size / 700))), _QUICK_LAGS).tolist()
+    return min(down, across) ** 2 > 0.55 * far**2
+
+
+def grain(image: np.ndarray) -> tuple[float, float]:
     """The distance in depth and across, in pixels, at which the noise's correlation falls to a half.
 
-    It is judged from about `count` places. Differences that keep growing with distance are anatomy and not noise, and
-    give the 0.5 of white noise.
+    Differences that keep growing with distance are anatomy and not noise, and give the 0.5 of white noise.
     """
-    if min(image.shape) < 48:
-        return 0.5, 0.5
-    step, found = max(1, round(math.sqrt(image.size / count))), []
+    step, found = max(1, round(math.sqrt(image.size / 15_000))), []
     far = [max(12, side // 100) for side in image.shape]
     for axis in range(2):
         lags = _LAGS[far[axis] >= _LAGS]

@@ -10,7 +10,7 @@ import threading
 
 import numpy as np
 
-from octstream.recon.jit import inline, kernel
+from octstream.recon.jit import inline, kernel, variable
 from octstream.recon.simd import LANES, load, peek, poke, splat, store
 from octstream.recon.taps import gaussian
 
@@ -32,6 +32,20 @@ def _aligned(size: int) -> np.ndarray:
     return buffer[-buffer.ctypes.data % 64 // 4 :][:size]
 
 
+@inline
+def _pitch(columns: int) -> int:
+    return (-(-columns // LANES) + 2 * MARGIN_COLUMNS // LANES | 1) * LANES  # odd, so rows spread over the cache
+
+
+@kernel
+def sheet(rows: int, columns: int) -> np.ndarray:
+    """A small plane that a kernel can make for itself. It has no margin above or below, and cannot be mirrored."""
+    pitch = _pitch(columns)
+    buffer = np.empty(rows * pitch + 2 * MARGIN_COLUMNS, np.float32)
+    start = (LANES - np.int64(buffer.ctypes.data) // 4 % LANES) % LANES
+    return buffer[start : start + rows * pitch].reshape(rows, pitch)[:, MARGIN_COLUMNS : MARGIN_COLUMNS + columns]
+
+
 def plane(shape: tuple[int, ...], scratch: str | None = None) -> np.ndarray:
     """A plane, or a stack of them, with nothing in it.
 
@@ -41,8 +55,7 @@ def plane(shape: tuple[int, ...], scratch: str | None = None) -> np.ndarray:
     if scratch and (last := _buffers.planes.get(scratch)) is not None and last.shape == shape:
         return last
     *stack, rows, columns = shape
-    pitch = (-(-columns // LANES) + 2 * MARGIN_COLUMNS // LANES | 1) * LANES  # odd, so rows spread over the cache
-    padded = (*stack, rows + 2 * MARGIN_ROWS, pitch)
+    padded = (*stack, rows + 2 * MARGIN_ROWS, _pitch.py_func(columns))  # type: ignore[attr-defined]
     size = math.prod(padded)
     if scratch is None:
         buffer = _aligned(size)
@@ -82,6 +95,14 @@ def mirror(image: np.ndarray, rows: int, columns: int) -> None:
             store(image, (depth + k, x), load(image, (max(depth - 1 - k, 0), x)))
 
 
+@kernel
+def take_away(part: np.ndarray, image: np.ndarray) -> None:
+    """Subtract one plane from another in place."""
+    for z in range(len(image)):
+        for x in range(0, image.shape[1], LANES):
+            store(image, (z, x), load(image, (z, x)) - load(part, (z, x)))
+
+
 def blur(image: np.ndarray, down: Taps, across: Taps, scratch: str | None = None, *, energy: int = 0) -> np.ndarray:
     """Correlate a plane with taps, or a Gaussian of that σ, along each axis. It reflects at its edges.
 
@@ -90,6 +111,19 @@ def blur(image: np.ndarray, down: Taps, across: Taps, scratch: str | None = None
     result = plane((-(-len(image) // max(energy, 1)), image.shape[1]), scratch)
     down = down if isinstance(down, np.ndarray) else gaussian(down)
     blur_into(image, down, across if isinstance(across, np.ndarray) else gaussian(across), energy, result)
+    return result
+
+
+@inline
+def blurred(image: np.ndarray, down: np.ndarray, across: np.ndarray, energy: int) -> np.ndarray:
+    """`blur`, for kernels: the result is a sheet."""
+    return _blurred(image, down.copy(), across.copy(), variable(energy))  # constant taps are a type of their own
+
+
+@kernel
+def _blurred(image: np.ndarray, down: np.ndarray, across: np.ndarray, energy: int) -> np.ndarray:
+    result = sheet(-(-len(image) // max(energy, 1)), image.shape[1])
+    blur_into(image, down, across, energy, result)
     return result
 
 

@@ -21,12 +21,12 @@ def strips(image: np.ndarray, width: int, scratch: str | None = None) -> np.ndar
     Strips of strips are cells, the right way up again.
     """
     result = plane((-(-image.shape[1] // width), image.shape[0]), scratch)
-    _strips(image, width, result)
+    strips_into(image, width, result)
     return result
 
 
 @kernel
-def _strips(image: np.ndarray, width: int, result: np.ndarray) -> None:
+def strips_into(image: np.ndarray, width: int, result: np.ndarray) -> None:
     depth, columns = image.shape
     sums = np.empty(columns + 2 * LANES, np.float32)
     for z in range(depth):
@@ -42,7 +42,7 @@ def _strips(image: np.ndarray, width: int, result: np.ndarray) -> None:
 
 
 @lru_cache(maxsize=64)
-def _interpolator(count: int, columns: int, step: int, first: float, cubic: bool) -> tuple[np.ndarray, np.ndarray]:
+def interpolator(count: int, columns: int, step: int, first: float, cubic: bool) -> tuple[np.ndarray, np.ndarray]:
     """For each vector of output columns: its first source sample, and the weight of each from there on."""
     position = np.clip((np.arange(-(-columns // LANES) * LANES) - first) / step, 0, count - 1).reshape(-1, LANES)
     reach = 2 if cubic else 1
@@ -53,17 +53,22 @@ def _interpolator(count: int, columns: int, step: int, first: float, cubic: bool
     return starts, (catmull_rom if cubic else np.maximum(1 - d, 0)).astype(np.float32)
 
 
+def strip_interpolator(count: int, width: int, step: int, upsample: int) -> tuple[np.ndarray, np.ndarray]:
+    """From `count` strips of `step` columns to `upsample` times the `width` columns that they came from."""
+    return interpolator(count, width * upsample, step * upsample, upsample * (step - 1) / 2, False)
+
+
 def widen(
     image: np.ndarray, columns: int, step: int, first: float, *, cubic: bool = False, scratch: str | None = None
 ) -> np.ndarray:
     """Interpolate each row of a plane to `columns`, its sample k lying at column `first + k * step`."""
     result = plane((len(image), columns), scratch)
-    _widen(image, *_interpolator(image.shape[1], columns, step, first, cubic), result)
+    widen_into(image, *interpolator(image.shape[1], columns, step, first, cubic), result)
     return result
 
 
 @kernel
-def _widen(image: np.ndarray, starts: np.ndarray, weights: np.ndarray, result: np.ndarray) -> None:
+def widen_into(image: np.ndarray, starts: np.ndarray, weights: np.ndarray, result: np.ndarray) -> None:
     last = image.shape[1] - 1
     for z in range(image.shape[0]):
         for vector in range(len(starts)):
@@ -71,12 +76,6 @@ def _widen(image: np.ndarray, starts: np.ndarray, weights: np.ndarray, result: n
             for k in range(weights.shape[1]):
                 value += peek(image, (z, min(max(starts[vector] + k, 0), last))) * load(weights, (vector, k, 0))
             store(result, (z, vector * LANES), value)
-
-
-def deepen(image: np.ndarray, rows: np.ndarray, step: int, result: np.ndarray) -> np.ndarray:
-    """Fill `result` with the given rows of the image whose blocks of `step` rows have the plane's rows as means."""
-    _deepen(image, rows, step, result)
-    return result
 
 
 @inline
@@ -87,7 +86,8 @@ def between(row: int, step: int, count: int) -> tuple[int, int, np.float32]:
 
 
 @kernel
-def _deepen(image: np.ndarray, rows: np.ndarray, step: int, result: np.ndarray) -> None:
+def deepen_into(image: np.ndarray, rows: np.ndarray, step: int, result: np.ndarray) -> None:
+    """Fill `result` with the given rows of the image whose blocks of `step` rows have the plane's rows as means."""
     for z in range(len(rows)):
         above, below, share = between(rows[z], step, len(image))
         for x in range(0, image.shape[1], LANES):

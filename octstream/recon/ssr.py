@@ -10,18 +10,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from octstream.recon.align import Landmarks, Match, landmarks, match
+from octstream.recon.align import Match, landmarks, match
 from octstream.recon.bscan import BScan
 from octstream.recon.coding import Codebook, add_coded
-from octstream.recon.fuse import agreement, fuse, pick_rows, slack, subtract
-from octstream.recon.jit import kernel
+from octstream.recon.fuse import compare, fuse, pick_rows, slack
 from octstream.recon.layout import Layout, survey
-from octstream.recon.plane import as_plane, plane
-from octstream.recon.regions import CELL_ROWS
-from octstream.recon.resample import between, widen
+from octstream.recon.plane import as_plane, plane, take_away
+from octstream.recon.resample import widen
 from octstream.recon.search import nonlocal_average
 from octstream.recon.settings import Search, SsrSettings
-from octstream.recon.simd import LANES, load, store
 from octstream.recon.stages import stage
 
 _NOISY = 0.09  # the window's noise over its contrast, from which the settings' blurs apply in full
@@ -31,7 +28,7 @@ REACH = 2  # the window is T = 5 slices
 @dataclass(frozen=True)
 class Prepared:
     bscan: BScan
-    marks: Landmarks
+    marks: np.ndarray
     image: np.ndarray  # the plane that enters each window
 
 
@@ -81,7 +78,7 @@ class Ssr:
                 estimate = self._fuse_first(window, weights, noises, maps, layout.slopes(rows), layout.noisiness)
             else:
                 estimate = self._code_window(window, weights, maps)
-        return compose(layout, rows, estimate, tissue, upsample), layout
+        return layout.compose(rows, estimate, upsample), layout
 
     def _window(
         self,
@@ -100,11 +97,8 @@ class Ssr:
             cells = slack(layout.pooled, layout.regions, fusion, self.strength)
             layout.expand(cells, rows[::2].copy(), weights[0])
         for t, (at, found) in enumerate(matches.items(), 1):
-            shifts = np.rint(layout.across(found.shifts)).astype(np.int64)
-            subtract(neighbours[at].image, rows, shifts, found.offset, window[0], window[t])
-            agreement(
-                window[t], weights[0], 1 + found.noise, found.weight * fusion.falloff ** abs(at), fusion, weights[t]
-            )
+            prior = found.weight * fusion.falloff ** abs(at)
+            compare(neighbours[at].image, found, own.bscan.strip_width, rows, prior, fusion, window, weights, t)
         return window, weights
 
     def _search(
@@ -140,7 +134,7 @@ class Ssr:
         estimate = self._search(members[0], variances[0], labels, tissue, slopes, noisiness)
         with stage("code"):
             estimate = estimate if self.settings.search else as_plane(estimate, "average 0")
-            _take_away(estimate, members[0])
+            take_away(estimate, members[0])
             members = members[: len(window)]  # a lone image has no part of its own
             if upsample > 1:
                 estimate = widen(estimate, labels.shape[1] * upsample, upsample, 0.0, cubic=True, scratch="wide")
@@ -165,47 +159,7 @@ class Ssr:
         return estimate
 
 
-def compose(layout: Layout, rows: np.ndarray, estimate: np.ndarray, tissue: np.ndarray, upsample: int) -> np.ndarray:
-    """The whole slice as a plane: the estimate of these rows, laid over the background as far as they are tissue."""
-    regions, (depth, width) = layout.regions, layout.bscan.image.shape
-    with stage("regions"):
-        if upsample > 1 and len(rows):
-            tissue = layout.expand(regions.tissue, rows, plane((len(rows), width * upsample), "wide tissue"), upsample)
-        result, places = plane((depth, width * upsample), "slice"), np.full(depth, -1)
-        places[rows] = np.arange(len(rows))
-        background = layout.widened(regions.background, upsample)
-        _compose(background, layout.widened(regions.level, upsample, "wide level"), estimate, tissue, places, result)
-    return result
-
-
 @lru_cache(maxsize=256)
 def _sharpened(search: Search, share: float) -> Search:
     """In a cleaner image patches are compared with less blur, which would hide its finest layers from the search."""
     return search.model_copy(update={"blur": (search.blur[0] * share, search.blur[1] * share)})
-
-
-@kernel
-def _take_away(estimate: np.ndarray, image: np.ndarray) -> None:
-    for z in range(len(image)):
-        for x in range(0, image.shape[1], LANES):
-            store(image, (z, x), load(image, (z, x)) - load(estimate, (z, x)))
-
-
-@kernel
-def _compose(
-    background: np.ndarray,
-    level: np.ndarray,
-    estimate: np.ndarray,
-    tissue: np.ndarray,
-    places: np.ndarray,
-    result: np.ndarray,
-) -> None:
-    """Lay row `places[z]` of the estimate over the background as far as it is tissue. The first two are cell rows."""
-    for z in range(len(result)):
-        above, below, share = between(z, CELL_ROWS, len(background))
-        place = places[z]
-        for x in range(0, result.shape[1], LANES):
-            value = load(background, (above, x)) * (1 - share) + load(background, (below, x)) * share
-            if place >= 0:
-                value += load(tissue, (place, x)) * (load(estimate, (place, x)) - value)
-            store(result, (z, x), value + load(level, (above, x)) * (1 - share) + load(level, (below, x)) * share)

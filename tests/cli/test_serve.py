@@ -108,7 +108,7 @@ def test_it_is_ready_only_once_compiled_and_stores_frames_meanwhile(tmp_path):
     compiles = f"""
 import os, time
 from octstream.pipeline.recipe import Recipe
-def warm_up(self, compiling):
+def warm_up(self, compiling=int):
     compiling()
     while not os.path.exists({str(tmp_path / "compiled")!r}):
         time.sleep(0.02)

@@ -1,5 +1,6 @@
 """What holds of every result, and the refusal of what cannot be used."""
 
+import os
 import subprocess
 import sys
 
@@ -77,42 +78,37 @@ def test_a_slice_depends_on_its_window_alone_and_not_on_threads():
         assert_array_equal(result.boundaries[7], enhanced().boundaries[2])
 
 
-@pytest.mark.parametrize("poison", [np.nan, 1e30])
+def test_nothing_left_in_memory_reaches_a_result():
+    """glibc fills what it allocates with the complement of MALLOC_PERTURB_: here floats of 3e38, and of 1e-38."""
+    program = """
+import hashlib, numpy as np, octstream
+from octstream.simulate.phantom import Phantom
+
+volume = Phantom(3, 189, 201, drusen=2).volume().astype(np.float32)
+volume[1, :, :9] = np.nan
+for options in {}, {"upsample": 4}, {"profile": "paper", "upsample": 2}, {"method": "msbtd"}, {"repeats": 3}:
+    result = octstream.enhance(volume, **options)
+    print(hashlib.sha256(result.enhanced.tobytes() + result.boundaries.tobytes() + result.labels.tobytes()).digest())
+"""
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"MALLOC_PERTURB_": byte})
+        for byte in ("128", "254")
+    )
+    assert first == second and first.count(b"\n") == 5
+
+
 @pytest.mark.parametrize("options", [{}, {"upsample": 4}, {"profile": "paper", "upsample": 2}], ids=str)
-def test_nothing_left_in_memory_reaches_a_result(monkeypatch, poison, options):
-    volume = scan()[:3, 61:250, 3:204].astype(np.float32)
-    volume[1, :, :9] = np.nan
-    expected = octstream.enhance(volume, **options)
-    fresh = plane._aligned
+def test_nothing_left_in_a_scratch_plane_reaches_a_result(monkeypatch, options):
+    volume = scan()[:3, 61:250, 3:204]
+    expected, fresh = octstream.enhance(volume, **options), plane._aligned
 
     def poisoned(size):
         buffer = fresh(size)
-        buffer[...] = poison
+        buffer[...] = np.nan
         return buffer
 
     monkeypatch.setattr(plane, "_aligned", poisoned)
     assert_same(octstream.enhance(volume, **options), expected)  # each call has new threads, and so new scratch
-
-
-def test_after_the_warm_up_no_scan_needs_another_kernel():
-    program = """
-import gc, numba, numpy as np, octstream
-from scipy.ndimage import zoom
-from octstream.pipeline.recipe import Recipe
-from octstream.simulate.phantom import Phantom
-
-def loaded():
-    kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
-    return {(each.__name__, str(types)) for each in kernels for types in each.signatures}
-
-Recipe.load().warm_up()
-before, scan = loaded(), Phantom(3, 200, 230, nerve_head=True).volume()
-for volume in scan, scan[0], scan[:, ::-1], zoom(scan, (1, 3, 3)), 10 ** (scan / 60), scan[:, :16, :16], 0 * scan:
-    for options in {}, {"upsample": 4, "strength": 2}, {"spacing_um": (30, 4, 20), "range": (0, 1000)}:
-        octstream.enhance(volume, **options)
-assert len(before) > 20 and loaded() == before, loaded() - before
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize(

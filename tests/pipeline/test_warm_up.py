@@ -17,9 +17,10 @@ Recipe.load(method=method).warm_up()
 ready = loaded()
 assert any("msbtd" in module for module, _, _ in ready) == (method == "msbtd")
 volume = Phantom(4, 160, 200).volume()
-for scan in (volume, np.exp(volume / 26), volume.repeat(3, axis=2), volume * 0):
+for scan in (volume, np.exp(volume / 26), volume.repeat(3, axis=2), volume * 0, volume[:, ::-1], volume[:, :16, :16]):
     for repeats, upsample in ((1, 1), (4, 1), (2, 2)):
         octstream.enhance(scan, method=method, repeats=repeats, upsample=upsample)
+octstream.enhance(volume, method=method, strength=2, spacing_um=(30, 4, 20), range=(0, 200))
 assert loaded() == ready, loaded() - ready
 """
 

@@ -2,36 +2,52 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from octstream.recon.fuse import agreement, fuse, pick_rows, subtract
+from octstream.recon.align import Match
+from octstream.recon.fuse import compare, fuse, pick_rows, slack
 from octstream.recon.plane import as_plane, plane
+from octstream.recon.regions import Regions
 from octstream.recon.settings import Fusion
 from octstream.recon.taps import gaussian
 
 random = np.random.default_rng(0)
 
 
+SETTINGS = Fusion(falloff=1, blur=(0, 1.5), spread=(2, 0), allowance=1, tolerance=1.5, edges=2, outside=3)
+
+
+def compared(image, other, rows, shifts, slack):
+    window, weights = plane((2, len(rows), 40)), plane((2, len(rows) // 2, 40))
+    pick_rows(as_plane(image), rows, window[0])
+    weights[0] = slack
+    compare(as_plane(other), Match(shifts, None, 0.5, 1.0, 1.0), 4, rows, 0.7, SETTINGS, window, weights, 1)
+    return window[1], weights[1]
+
+
 def test_a_neighbour_is_shifted_column_by_column():
-    image, other = as_plane(random.normal(size=(2, 30, 45)))
-    rows, shifts = np.array([29, 28, 11, 10, 1, 0]), np.arange(45) // 5 - 4
-    own, result = plane((2, 6, 45))
-    pick_rows(image, rows, own)
-    subtract(other, rows, shifts, 0.5, own, result)
-    moved = np.take_along_axis(np.pad(other, ((9, 9), (0, 0)), "reflect"), 9 + rows[:, None] + shifts, axis=0)
-    assert_allclose(result, moved - 0.5 - image[rows], atol=1e-6)
+    image, other = random.normal(size=(2, 30, 40))
+    rows, shifts = np.array([29, 28, 11, 10, 1, 0]), np.linspace(-4.3, 5.2, 10)
+    whole = np.rint(np.interp(np.arange(40), np.arange(10) * 4 + 1.5, shifts)).astype(int)
+    moved = np.take_along_axis(np.pad(other, ((9, 9), (0, 0)), "reflect"), 9 + rows[:, None] + whole, axis=0)
+    assert_allclose(compared(image, other, rows, shifts, 1)[0], moved - 0.5 - image[rows], atol=1e-6)
 
 
 def test_agreement_falls_with_the_local_difference():
-    settings = Fusion(falloff=1, blur=(0, 1.5), spread=(2, 0), allowance=1, tolerance=1.5, edges=0, outside=1)
     difference, slack = random.normal(size=(24, 40)), random.uniform(0.2, 1, (12, 40))
     difference[10:14, 20:28] += 6
-    weight = plane(slack.shape)
-    agreement(as_plane(difference), as_plane(slack), 2.0, 0.7, settings, weight)
+    _, weight = compared(np.zeros((24, 40)), difference + 0.5, np.arange(24), np.zeros(10), slack)
 
     across = gaussian(1.5)
     energy = ndimage.correlate1d((difference[::2] + difference[1::2]) / 2, across, 1) ** 2
     ratio = ndimage.correlate1d(energy, gaussian(1.0), 0) / (2 * slack * 0.5 * (across @ across))
     assert_allclose(weight, 0.7 * np.maximum(1 - np.maximum(ratio - 1, 0) / (4 * 1.5**2), 0) ** 4, atol=1e-5)
     assert weight[5:7, 21:27].max() == 0
+
+
+def test_more_is_forgiven_on_a_slope_and_outside_the_retina():
+    pooled, variance = as_plane(np.tile(5.0 * np.arange(40), (6, 1))), as_plane(np.full((10, 6), 50))
+    retina = as_plane(np.tile(np.arange(6) < 3, (10, 1)))
+    found = slack(pooled, Regions(variance, retina, None, None, None, None), SETTINGS, 1.0)
+    assert_allclose(found[2:-2], np.tile((50 + (2 * 5) ** 2) * np.repeat([1, 9], 3), (6, 1)), rtol=0.1)
 
 
 def fused(frames, weights, noises):

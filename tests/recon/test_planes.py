@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from octstream.recon import taps
-from octstream.recon.paths import flatten, smooth
+from octstream.recon.paths import flatten, quantile, smooth
 from octstream.recon.plane import as_plane, blur, mirror, plane
-from octstream.recon.resample import deepen, strips, widen
+from octstream.recon.resample import deepen_into, strips, widen
 
 shapes = st.tuples(st.integers(12, 50), st.integers(16, 110))
 few = settings(max_examples=25)
@@ -63,7 +63,8 @@ def test_widen_and_deepen_interpolate_linearly(shape, step):
     wide = [np.interp(columns, first + step * np.arange(shape[1]), row) for row in image]
     assert_allclose(widen(image, len(columns), step, first), wide, atol=1e-5)
     deep = [np.interp(rows, first + step * np.arange(shape[0]), column) for column in image.T]
-    assert_allclose(deepen(image, rows, step, plane((len(rows), shape[1]))).T, deep, atol=1e-5)
+    deepen_into(image, rows, step, result := plane((len(rows), shape[1])))
+    assert_allclose(result.T, deep, atol=1e-5)
 
 
 def test_cubic_widening_keeps_the_samples_and_a_parabola():
@@ -78,9 +79,16 @@ def test_cubic_widening_keeps_the_samples_and_a_parabola():
 def test_flatten_shifts_each_strip_and_holds_its_ends(shape):
     image, top = noise(shape), np.random.default_rng(0).uniform(-130, 130, shape[0])
     expected = [np.interp(t + np.arange(70), np.arange(shape[1]), strip) for t, strip in zip(top, image, strict=True)]
-    assert_allclose(flatten(image, top, 70, "test"), expected, atol=1e-4)
+    assert_allclose(flatten(image, top, 70), expected, atol=1e-4)
 
 
 def test_smoothing_a_curve_keeps_a_slope_to_its_ends():
     wobble = np.arange(40.0) * 3 + np.sin(np.arange(40) * np.pi / 3)
-    assert_allclose(smooth(wobble, taps.gaussian(3.0)), np.arange(40) * 3, atol=0.1)
+    assert_allclose(smooth(wobble, 3.0), np.arange(40) * 3, atol=0.1)
+
+
+@few
+@given(st.lists(st.integers(0, 9) | st.just(np.nan), min_size=1, max_size=40), st.floats(0, 1))
+def test_a_quantile_is_an_entry_of_the_sorted_values(values, share):
+    ranked = [value for value in np.sort(values) if value >= 0] or [np.nan]
+    assert_array_equal(quantile(np.array(values, float), share), ranked[min(int(share * len(ranked)), len(ranked) - 1)])

@@ -3,6 +3,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cluster import KMeans
 
 from octstream.recon import regions
+from octstream.recon.labels import label
+from octstream.recon.layout import slopes
 from octstream.recon.noise import Noise
 from octstream.recon.plane import as_plane, blur
 from octstream.recon.settings import Background
@@ -13,8 +15,8 @@ SETTINGS = Background(blur=(1.5, 2.5), dim=(0.1, 0.2), detail=(4, 3), texture=1.
 
 
 def find(cells, retina=(1e6, -1e6)):
-    extent = as_plane(np.repeat(np.reshape(retina, (2, 1)), cells.shape[1], axis=1))
-    return regions.find_regions(as_plane(cells), as_plane(cells), (32, 32), NOISE, extent, SETTINGS, 1.0)
+    extent, strips = np.repeat(np.reshape(retina, (2, 1)), cells.shape[1], axis=1), as_plane(cells.repeat(4, axis=0).T)
+    return regions.find_regions(strips, strips, (8.0, 8.0), NOISE, extent.astype(float), SETTINGS, 1.0)
 
 
 def test_dark_and_bright_are_the_two_means_outside_the_retina():
@@ -43,14 +45,13 @@ def test_labels_follow_the_boundaries_and_the_brightness():
     edges = np.sort(random.uniform(5, 35, (8, 37)), axis=0)
     brightness, rows = as_plane(np.repeat(np.arange(10.0)[:, None] - 4.5, 37, axis=1)), np.arange(40)
     labels = np.empty(40 * 37 + 16, np.uint8)[:-16].reshape(40, 37)
-    regions.label(brightness, 4, as_plane(edges[:-1]), as_plane(edges[1:]), rows, labels)
+    label(brightness, 4, as_plane(edges[:-1]), as_plane(edges[1:]), rows, labels)
     passed = (rows[:, None, None] + 0.5 >= edges).sum(axis=1)
     assert_array_equal(labels, np.where(passed % 8, passed, 8 * (rows >= 20)[:, None]))
 
 
 def test_slopes_pass_from_one_boundarys_to_the_next():
-    x, slopes = np.arange(40) * 8.0, np.empty((50, 20), np.float32)
-    regions.slopes(np.array([40 + 0 * x, 100 + 0.25 * x]), 8, slopes)
-    assert_allclose(slopes[:10], 0)
-    assert_allclose(slopes[45:], 0.25)
-    assert_allclose(slopes[17, 0], 0.25 * (70 - 40) / (102 - 40), rtol=1e-5)
+    x, rows = np.arange(40) * 8.0, np.arange(0, 300, 2)
+    boundaries = np.array([*[40 + 0 * x] * 4, *[100 + 0.25 * x] * 4])
+    expected = [np.interp(rows, boundaries[[0, 7], strip], [0, 0.25]) for strip in range(1, 40, 2)]
+    assert_allclose(slopes(boundaries, rows, 320, 8).T, expected, atol=1e-6)
