@@ -116,8 +116,8 @@ def _looks_linear(image: np.ndarray, noise: Noise) -> bool:
     # Displays that crush the background make noise grow at first on a logarithmic scale too, so that part is left out.
     bright = max(math.sqrt(noise.floor * noise.peak), 0.03 * noise.peak)
     growth = noises.growth(image, bright, 0.9 * noise.peak)
-    skewed = noises.share_below_mean(image, bright) > 0.515
-    return growth > (0.45 if skewed else 0.8)
+    skewed = noises.share_below_mean(image, bright) > 0.509
+    return growth > (0.4 if skewed else 0.8)
 
 
 def _take_logarithm(image: np.ndarray) -> None:

@@ -72,7 +72,7 @@ def _fit(levels: list[float], vitreous: float) -> float:
         0.08 + band - max(levels[at + 3 : at + 6]),  # and neither is the choroid;
         0.08 + max(levels[ilm + 1 : ilm + 6]) - onl,  # the ONL is darker than the inner retina,
         band - onl - 0.2,  # and far darker than the band;
-        0.75 - sum(max(a - b, 0) for a, b in pairwise(levels[ilm:at])) / 2,  # its layers are not slabs with gaps;
+        0.75 - sum(max(a - b, 0) for a, b in pairwise(levels[ilm:at])) / max(2 * band, 0.5),  # it has no wide gaps;
         0.35 - (max(wide[: ilm - 2]) - vitreous),  # the vitreous is empty;
         0.35 - max(map(operator.sub, deep, accumulate(deep, min))),  # and below the choroid the signal only fades.
     )

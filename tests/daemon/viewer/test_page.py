@@ -117,8 +117,8 @@ def test_divider_overlay_brightness_contrast_and_zoom(page, archive):
     drag_divider(1279)
     assert likeness(pixels(page), retina()[6]) > 0.9 > likeness(pixels(page), stored.enhanced[6])
     page.locator("#divider").press("Home")
-    lines = np.flatnonzero(coloured(pixels(page))[:, round(stage["width"] * 32.5 / 64)]) * 96 / stage["height"]
-    np.testing.assert_allclose(lines[[0, -1]], stored.boundaries[6][[0, 7], 32], atol=0.7)
+    lines = np.flatnonzero(coloured(pixels(page))[:, round(stage["width"] * 12.5 / 64)]) * 96 / stage["height"]
+    np.testing.assert_allclose(lines[[0, -1]], stored.boundaries[6][[0, 7], 12], atol=0.7)
     page.click("#overlay")
     plain = pixels(page)
     assert not coloured(plain).any()
