@@ -34,6 +34,7 @@ def likeness(picture, frame):
 
 def showing(page, name, index):
     expect(page.locator("#stage")).to_have_attribute("data-showing", f"{name}.ome.zarr {index}")
+    page.evaluate(TWO_FRAMES)  # it is drawn on the next one, and until then the divider takes no keys
 
 
 def visit(page, daemon, name, index=6):
