@@ -48,8 +48,8 @@ def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | Non
     """Prepare a frame. Without an `encoding`, the frame's own is worked out."""
     with np.errstate(over="ignore", invalid="ignore"):
         image = as_plane(frame)
-    if acquisition.range or frame.dtype.itemsize > 1:
-        hide_markers(image, *hide_outside(image, *(acquisition.range or (-1e36, 1e36)))[1:])
+    if frame.dtype.itemsize > 1:
+        hide_markers(image, *hide_outside(image, -1e36, 1e36)[1:])
     hide_padding(image)
 
     noise = noises.measure(image)

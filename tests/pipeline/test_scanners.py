@@ -97,5 +97,9 @@ def test_a_retina_upside_down_gives_the_same_upside_down():
     assert (result.labels[:, ::-1] == enhanced().labels).mean() > 0.99
 
 
+def test_a_display_range_clips_nothing():
+    assert_array_equal(enhanced(range=(80, 200)).enhanced, enhanced().enhanced)
+
+
 def test_ascans_may_be_the_rows():
     assert_array_equal(octstream.enhance(scan().mT.copy(), axes="ascan,depth").enhanced, enhanced().enhanced)
