@@ -41,7 +41,7 @@ _LOOKS = (
     Look(1, 1.0, 2.0, 0.08, pull=0.012),
     Look(-1, 1.4, 1.8, 0.1, sides=((0.3, -6, -1),)),
 )
-_SECOND_LOOKS = tuple(replace(look, sides=(), pull=0.015 if k else 0.001) for k, look in enumerate(_LOOKS))
+_SECOND_LOOKS = tuple(replace(look, sides=(), pull=0.06 if k else 0.001) for k, look in enumerate(_LOOKS))
 
 Tables = tuple[np.ndarray, np.ndarray, np.ndarray]  # for each boundary: both its filters, their lengths, and its costs
 

@@ -94,7 +94,7 @@ class Ssr:
         weights = plane((len(window), (len(rows) + 1) // 2, width), "weights")
         pick_rows(own.image, rows, window[0])
         if matches:
-            cells = slack(layout.pooled, layout.regions, fusion, self.strength)
+            cells = slack(layout.pooled, layout.regions, fusion, min(self.strength, 1.0))  # more would let lesions mix
             layout.expand(cells, rows[::2].copy(), weights[0])
         for t, (at, found) in enumerate(matches.items(), 1):
             prior = found.weight * fusion.falloff ** abs(at)
