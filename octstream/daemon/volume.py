@@ -32,11 +32,9 @@ class LiveVolume:
         self.running: set[int] = set()
         self._short: dict[int, float] = {}  # indices that expect more repeats, and when each had its last
         self._job: Job | None = None
-        self._unusable, self._learns = "", False
+        self._unusable = ""
         try:
-            recipe = recipe or Recipe.restore(*store.record())
-            self._job = Job(recipe, store.acquisition, store)
-            self._learns = recipe.method == "msbtd" and recipe.reference is None
+            self._job = Job(recipe or Recipe.restore(*store.record()), store.acquisition, store)
         except Exception as error:  # whatever is wrong with the recipe, the frames are kept
             self._unusable = str(error)
             log.error("a volume is stored raw only", path=self.name, cause=self._unusable)
@@ -83,7 +81,7 @@ class LiveVolume:
         def short(index: int) -> bool:
             return index in self._short and now - self._short[index] < REPEAT_WAIT_S
 
-        if self._learns and any(map(short, reversed(self._short))):  # any repeat may change the dictionary
+        if self._job.learns and any(map(short, reversed(self._short))):  # any repeat may change the dictionary
             return []
         held, reach = self.store.held(), self._job.reach
         expected = self.store.attributes["expected"] or 0

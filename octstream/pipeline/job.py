@@ -31,6 +31,7 @@ class Job:
         between, self._depth_um, _ = acquisition.output_spacing_um
         nearby = acquisition.pattern == "raster" and (between or 0) <= _NEARBY_UM
         self.reach = REACH if nearby and recipe.method == "ssr" else 0  # a slice uses the frames at its index ± reach
+        self.learns = recipe.method == "msbtd" and recipe.reference is None  # its dictionary, from these frames
         # Room for two places in the volume at once: the newest frames, and the backlog.
         room = 2 * (2 * self.reach + cores())
         self._positions: Memo[Average] = Memo(room)

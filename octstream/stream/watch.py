@@ -115,7 +115,8 @@ class WatchedFolder:
         count, rest = divmod(len(scan), repeats)
         if rest:
             raise InputError(f"{scan.path}: {len(scan)} B-scans do not divide into runs of {repeats} repeats")
-        for caution in scan.cautions + (folders.check_names(scan.members) if scan.members else []):
+        is_images = scan.members and scan.members[0].suffix.lower() in folders.IMAGES  # DICOM's names say nothing
+        for caution in scan.cautions + (folders.check_names(scan.members) if is_images else []):
             log.warning("a watched scan is odd", volume=name, cause=caution)
         acquisition, meta = overlaid(scan.acquisition, **self._described), scan.store_meta | {MARK: export.mark}
         indices = sorted(scan.stored.held()) if scan.stored is not None else range(count)
@@ -129,7 +130,7 @@ class WatchedFolder:
                 run = dict(enumerate(map(scan.__getitem__, span))) if scan.stored is None else scan.stored.read(index)
             except InputError as error:
                 run, fault = {}, _lasting(error)
-            if not export.is_unchanged(span if scan.members else None):
+            if not export.is_unchanged(scan.members[span.start : span.stop]):
                 yield End(name, count)
                 raise _Interrupted
             if not run:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -33,6 +33,7 @@ Stamp = tuple[int, int]  # bytes, and the time of the last change in ns
 Files = dict[str, Stamp]  # by the path below the watched folder, with "/"
 
 FOLDER_PATIENCE = 5  # times `settle`: nothing but silence says that a folder has its last image
+RECENT = 64  # the earlier volumes of a folder that a late DICOM slice may go on from
 RETRY = 3  # times `settle`
 UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload")
 
@@ -46,7 +47,7 @@ def stamp(path: str | Path) -> Stamp:
 
 @dataclass(frozen=True)
 class Export:
-    """One file, or the images of one volume in order."""
+    """One file, or the slices of one volume: images in order, or a DICOM series."""
 
     root: Path
     name: str
@@ -61,21 +62,21 @@ class Export:
         return hashlib.sha256(json.dumps(self.files).encode()).hexdigest()[:32]
 
     @cached_property
-    def _stamps(self) -> list[Stamp]:
-        return list(self.files.values())
+    def _stamps(self) -> dict[Path, Stamp]:
+        return dict(zip(self.paths, self.files.values(), strict=True))
 
-    def is_unchanged(self, members: Iterable[int] | None = None) -> bool:
+    def is_unchanged(self, members: Iterable[Path] = ()) -> bool:
         try:
             if self.paths[0].is_dir():  # a Zarr folder is too large to go through for each slice
                 return True
-            return all(stamp(self.paths[n]) == self._stamps[n] for n in members or range(len(self.paths)))
+            return all(stamp(path) == self._stamps[path] for path in members or self.paths)
         except OSError:
             return False
 
 
 class Exports:
     def __init__(self, root: Path, store: Path, settle: float, ledger: "Ledger", *, separately: bool) -> None:
-        """The images of a folder below `root` make volumes, unless they are to be taken `separately`."""
+        """DICOM series, and the images of a folder below `root`, make volumes unless they are taken `separately`."""
         self._separately = separately
         self._root, self._store, self._settle, self._ledger = root, store, settle, ledger
         self._new: dict[str, tuple[Stamp, float]] = {}  # files not yet taken, and since when each has been the same
@@ -96,18 +97,18 @@ class Exports:
 
     def among(self, settled: Files) -> Iterator[Export]:
         """The scans that these files make, oldest first."""
-        exports, slices = [], defaultdict[str, Files](dict)
-        changed: dict[str, float] = defaultdict(float)  # when each folder last had a new image
+        exports, slices = [], defaultdict[tuple[str, str], Files](dict)  # by folder and kind
+        changed: dict[tuple[str, str], float] = defaultdict(float)  # when each last had a new slice
         for name, (now, since) in self._new.items():
             folder = name.rpartition("/")[0]
-            kind = self._kind(name, now) if name in settled else "slice" if _is_image(name) else "other"
-            if kind == "slice" and folder and not self._separately:
-                slices[folder][name], changed[folder] = now, max(changed[folder], since)
+            kind = self._kind(name, now) if name in settled else "image" if _is_image(name) else "other"
+            if (kind == "dicom" or (kind == "image" and folder)) and not self._separately:
+                slices[folder, kind][name], changed[folder, kind] = now, max(changed[folder, kind], since)
             elif name in settled and kind != "other" and (kind != "zarr" or self._is_quiet(since)):
                 exports.append(self._export({name: now}))
-        for folder, files in slices.items():
-            if self._is_quiet(changed[folder]):
-                exports += self._volumes(files)
+        for (folder, kind), files in slices.items():
+            if self._is_quiet(changed[folder, kind]):
+                exports += self._volumes(files, kind)
         due = (export for export in exports if self._not_before.get(export.mark, 0) <= self._looked)
         return iter(sorted(due, key=lambda export: max(at for _, at in export.files.values())))
 
@@ -148,27 +149,29 @@ class Exports:
                         yield from self._walk(entry.path, f"{below}{entry.name}/")
 
     def _kind(self, name: str, now: Stamp) -> str:
-        """One of "slice", "volume", "zarr" and "other"."""
+        """One of "image" and "dicom", which hold one slice, "volume", "zarr" and "other"."""
         if (name, now) not in self._kinds:
             path = self._root / name
             try:
                 kind = "zarr" if path.is_dir() else "volume" if format_of(path) else "other"
-                if kind == "volume" and _is_image(name) and not _is_stack(path):
-                    kind = "slice"
+                if kind == "volume" and (_is_image(name) or _is_dicom(path)) and not _is_stack(path):
+                    kind = "image" if _is_image(name) else "dicom"
             except OSError:
-                return "slice" if _is_image(name) else "other"  # locked for now
+                return "image" if _is_image(name) else "other"  # locked for now
             self._kinds[name, now] = kind
         return self._kinds[name, now]
 
-    def _volumes(self, new: Files) -> list[Export]:
-        """Images that go on from an earlier volume make it again, longer. Images that replace some begin afresh."""
+    def _volumes(self, new: Files, kind: str) -> list[Export]:
+        """Slices that go on from an earlier volume make it again, longer. Slices that replace some begin afresh."""
         earlier = self._ledger.volumes_beside(next(iter(new)))
         kept: Files = {}
-        for files in earlier:
-            if not files.keys() & new.keys() and Export(self._root, "", files).is_unchanged():
+        for files in earlier[-RECENT:] if kind == "dicom" else earlier:
+            is_whole = not files.keys() & new.keys() and Export(self._root, "", files).is_unchanged()
+            if is_whole and self._kind(*next(iter(files.items()))) == kind:
                 kept |= files
-        runs = [run for run in _runs([*(kept | new)]) if not new.keys().isdisjoint(run)]
-        alone = sum(len(run) > 1 for run in runs) == 1
+        runs = _runs([*(kept | new)]) if kind == "image" else _series(self._root, tuple((kept | new).items()))
+        runs = [run for run in runs if not new.keys().isdisjoint(run)]
+        alone = sum(len(run) > 1 for run in runs) == 1 and "/" in runs[0][0]
         return [self._export({name: new.get(name) or kept[name] for name in run}, alone=alone) for run in runs]
 
     def _export(self, files: Files, *, alone: bool = False) -> Export:
@@ -181,14 +184,28 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(folders.IMAGES)
 
 
-def _is_stack(image: Path) -> bool:
-    if image.suffix.lower() not in folders.TIFFS:
+def _is_dicom(path: Path) -> bool:
+    return format_of(path) in (".dcm", ".dicom")
+
+
+def _is_stack(path: Path) -> bool:
+    if _is_image(path.name) and path.suffix.lower() not in folders.TIFFS:
         return False
     try:
-        with open_scan(image) as scan:
+        with open_scan(path) as scan:
             return len(scan) > 1
     except InputError as error:
         return isinstance(error, SeveralVolumes)  # a damaged file among slices must hold their volume back
+
+
+@lru_cache(16)  # a series that was refused is met again at every look
+def _series(root: Path, files: tuple[tuple[str, Stamp], ...]) -> list[list[str]]:
+    """The DICOM files of one folder, parted by what their headers say."""
+    from octstream.files.dicom_series import slice_runs
+
+    names = {root / name: name for name, _ in files}
+    runs = [[names.pop(path) for path in run] for run in slice_runs(folders.in_order(names))]
+    return runs + [[name] for name in names.values()]
 
 
 def _runs(names: list[str]) -> list[list[str]]:

@@ -15,6 +15,7 @@ from octstream.stream.watch import WatchedFolder
 from octstream.stream.watch_exports import Exports
 from octstream.stream.watch_ledger import Ledger
 from octstream.stream.wire import BScan, End
+from tests.files.test_dicom import save, save_slices
 from tests.rig import Daemon, assert_equals_offline, retina, wait_for
 
 
@@ -163,6 +164,33 @@ def test_loose_or_unrelated_images_are_scans_of_their_own(tmp_path, monkeypatch,
     assert Watch(tmp_path, monkeypatch, separately).after(1) == {f"{folder}0": ["0.png"], f"{folder}1": ["1.png"]}
 
 
+@pytest.mark.parametrize("below", ["", "visit/"])
+def test_single_dicom_frames_make_a_volume_for_each_series(tmp_path, monkeypatch, below):
+    def export(series, names, start=0):
+        save_slices(tmp_path / below, retina()[: len(names)], lambda n: {"InstanceNumber": start + n}, series, names)
+
+    watch = Watch(tmp_path, monkeypatch)
+    export("1.2.3", "ace")
+    export("1.2.4", "bd")
+    export("1.2.5", "f")
+    save(tmp_path / below / "whole.dcm", retina())
+    np.save(tmp_path / below / "other.npy", retina())
+    assert watch.after(1) == {f"{below}whole": ["whole.dcm"], f"{below}other": ["other.npy"]}
+    assert watch.after(4) == {f"{below}a": [*"ace"], f"{below}b": [*"bd"], f"{below}f": ["f"]}
+    export("1.2.4", "z", 2)
+    assert watch.after(5) == {"visit" if below else "b": [*"bdz"]}
+    assert watch.after(100) == {}
+
+
+def test_slices_do_not_go_on_from_a_stack_with_a_like_name(tmp_path, monkeypatch):
+    watch, _ = Watch(tmp_path, monkeypatch), (tmp_path / "eye").mkdir()
+    tifffile.imwrite(tmp_path / "eye" / "0.tif", retina())
+    assert watch.after(1) == {"eye/0": ["0.tif"]}
+    for number in (1, 2):
+        tifffile.imwrite(tmp_path / "eye" / f"{number}.tif", retina()[number])
+    assert watch.after(5) == {"eye": ["1.tif", "2.tif"]}
+
+
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "scans" / BOOKS).mkdir(parents=True)
@@ -198,6 +226,14 @@ def test_a_damaged_slice_is_missing_and_the_others_are_kept(folder):
     frames, causes = next_volume(messages(folder))
     assert [(frame.index, frame.count) for frame in frames] == [(0, 4), (1, 4), (3, 4)]
     assert len(causes) == 1 and "2.png is damaged" in causes[0]
+
+
+def test_a_dicom_series_is_sent_in_its_own_order_whatever_its_names(folder):
+    names = ["IM2", "IM1", "1.2.840.7", "IM3"]
+    save_slices(folder / "eye", retina()[:4], lambda n: {"InstanceNumber": n}, names=names)
+    frames, causes = next_volume(messages(folder))
+    np.testing.assert_array_equal([frame.pixels for frame in frames], retina()[:4])
+    assert ({frame.volume for frame in frames}, causes) == ({"eye"}, [])
 
 
 def test_a_share_that_fails_for_a_moment_loses_nothing(folder, monkeypatch):
