@@ -16,6 +16,7 @@ from octstream.store.archive import Archive, journal_size, summary
 from octstream.store.chunks import DamagedError
 
 SYNC_S, PROBE_S, WARN_S = 0.3, 1.0, 600.0
+RECONNECT_S = 1.0  # a volume is announced once, so after a restart subscribers get this long to come back
 
 
 class Keeper:
@@ -27,6 +28,7 @@ class Keeper:
         self._woken = threading.Event()
         self._listed: set[str] = set()  # the stores whose own names are on the disk
         self._probed = self._warned = -float("inf")
+        self._announce_from = time.monotonic() + RECONNECT_S
         self.free_bytes = 0
         self._probe()
 
@@ -79,7 +81,7 @@ class Keeper:
         for reply in replies:
             volume.end_replies.remove(reply)
             reply(None)
-        if done:
+        if done and time.monotonic() >= self._announce_from:
             self._finish(volume)
 
     def _finish(self, volume: LiveVolume) -> None:

@@ -133,6 +133,8 @@ class Recorder:
     def _end(self, end: End) -> None:
         if volume := self._open.get(end.volume):
             self._seal(end.volume, "end", end)
+        elif end.count:  # this may be all that came of a short scan
+            log.warning("an end came for a volume that is not open", volume=end.volume[:200], count=end.count)
         if not volume or volume.abandoned:
             end.reply(None)
 

@@ -161,12 +161,30 @@ VolumeWriter.add_frame = lambda *given, **named: time.sleep(0.05) or add_frame(*
     assert_equals_offline(daemon.store / "eye.ome.zarr", retina())
 
 
+def test_a_volume_that_a_restart_finishes_at_once_is_still_heard(tmp_path):
+    path = tmp_path / "scans/eye.ome.zarr"
+    with Daemon(tmp_path, "--idle", 1000) as daemon:
+        daemon.send("eye", 0, retina()[0], count=1)
+        wait_for(lambda: path.exists() and octstream.open(path).state[0] == 2)
+        daemon.kill()
+        daemon.options = ["--idle", "0.01"]
+        daemon.prelude = "from octstream.daemon import keeper\nkeeper.RECONNECT_S *= 2  # for a loaded machine"
+        daemon.subscriber.disconnect(daemon.publish)
+        daemon.launch()
+        wait_for(lambda: daemon.logged("sealed without"))
+        time.sleep(0.4)  # ZeroMQ waits up to 0.2 s between attempts
+        daemon.subscriber.connect(daemon.publish)
+        assert daemon.until("volume")["state"] == "complete"
+
+
 def test_silence_seals_a_volume_and_its_name_then_starts_another(tmp_path):
     with Daemon(tmp_path, "--idle", 0.3) as daemon:
         daemon.send("eye", 0, retina()[0], count=3)
         assert daemon.until("volume").items() >= {"state": "incomplete", "count": 3, "missing": 2}.items()
         daemon.send("eye", 0, retina()[0])
         assert daemon.until("volume").items() >= {"path": "eye~2.ome.zarr", "state": "complete", "count": 1}.items()
+        daemon.end("lost", 5)
+        assert wait_for(lambda: daemon.logged("not open"))[0].items() >= {"volume": "lost", "count": 5}.items()
 
 
 def test_a_start_looks_at_no_finished_store_and_survives_a_damaged_one(tmp_path):
