@@ -60,7 +60,7 @@ def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[lis
             else:
                 yield from _volumes(Found(path, name / bare_name(path)))
         if len(images) > 1:
-            yield Found(folder, own, tuple(images))
+            yield Found(folder, own, tuple(folders.in_order(images)))
         elif images:
             yield Found(images[0], name / bare_name(images[0]))
 

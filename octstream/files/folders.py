@@ -4,7 +4,7 @@ import glob
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,27 @@ IMAGES = (*TIFFS, ".png", ".bmp", ".jpg", ".jpeg")
 
 
 def in_order(paths: Iterable[Path]) -> list[Path]:
-    """2 before 10, in any letter case."""
-    return natsorted(sorted(paths), alg=ns.PATH | ns.IGNORECASE)
+    """2 before 10, in any letter case. Names that differ in one number alone go by its value: -2, 0.25, 0.5."""
+    ordered = natsorted(sorted(paths), alg=ns.PATH | ns.IGNORECASE)
+    places = _places(ordered)
+    return [path for _, path in sorted(zip(places, ordered, strict=True))] if places else ordered
+
+
+def _places(paths: Sequence[Path]) -> list[float]:
+    """The one number that tells these names apart, or nothing if there is none."""
+    parts = [re.split(r"(-?\d+(?:\.\d+)?)", str(path.parent / path.stem).casefold()) for path in paths]
+    if len({tuple(each[::2]) for each in parts}) != 1:
+        return []
+    varying = _varying(each[1::2] for each in parts)
+    if len(varying) != 1:
+        return []
+    hyphen = all(number.startswith("-") for number in varying[0])  # as in scan-1, scan-2
+    places = [float(number[hyphen:]) for number in varying[0]]
+    return places if len(set(places)) == len(places) else []  # 1.1 beside 1.10 is a count, and no decimal
+
+
+def _varying(numbers: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+    return [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]
 
 
 def visible(folder: Path) -> list[Path]:
@@ -29,7 +48,7 @@ def visible(folder: Path) -> list[Path]:
 
 
 def images(folder: Path) -> list[Path]:
-    return [path for path in visible(folder) if path.suffix.lower() in IMAGES and not path.is_dir()]
+    return in_order(path for path in visible(folder) if path.suffix.lower() in IMAGES and not path.is_dir())
 
 
 def matching(pattern: Path) -> list[Path]:
@@ -84,8 +103,10 @@ def read_folder(folder: Path) -> Scan:
 
 
 def check_names(members: Sequence[Path]) -> list[str]:
-    """Refuse images whose names do not give one order, and return a caution if their numbers skip."""
-    folder, stems = members[0].parent, [path.stem.casefold() for path in members]
+    """Refuse images whose names do not give one order, and return cautions where a slice may be lost or misplaced."""
+    if places := _places(members):
+        return _gaps(members, places)
+    folder, stems = members[0].parent, [re.sub(r"(?<!\d)0+(?=\d)", "", path.stem.casefold()) for path in members]
     way_out = (
         f'Name the slices with a pattern, such as "{folder / "*[0-9]"}{members[0].suffix}", '
         f'or in their order, such as "{folder / "{a,b,c}"}{members[0].suffix}"'
@@ -101,8 +122,20 @@ def check_names(members: Sequence[Path]) -> list[str]:
             f"{folder} holds numbered slices such as {members[forms.index(usual)].name}, and images that have no "
             f"place among them ({listed(odd)}). {way_out}"
         )
-    if count < 3:
-        return []
-    steps = np.diff([float(re.findall(r"\d+", stem)[-1]) for stem in stems])
+    if count == 1:
+        return ["the images are not numbered, so they are taken in the order of their names"] * (len(members) > 1)
+    *outer, inner = _varying(re.findall(r"\d+", stem) for stem in stems)
+    runs = [list(run) for _, run in groupby(range(len(members)), lambda n: [column[n] for column in outer])]
+    if 1 < len(runs) < len(members) and len({inner[run[0]] for run in runs}) == 1:
+        raise InputError(
+            f"{folder} holds {len(runs)} runs of images: the numbers start again at {members[runs[1][0]].name}. "
+            f'Name one volume with a pattern. If each run is the repeats of a slice, give "{folder / "*"}'
+            f'{members[0].suffix}" and --repeats'
+        )
+    return _gaps(members, [float(number) for number in inner])
+
+
+def _gaps(members: Sequence[Path], places: Sequence[float]) -> list[str]:
+    steps = np.diff(places)
     gaps = np.flatnonzero((steps > 1) & (np.median(steps) == 1))
     return [f"the numbers skip from {members[n].name} to {members[n + 1].name}: is a slice lost?" for n in gaps[:3]]

@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from octstream import InputError
+from octstream.archive.finding import find_scans
 from octstream.files import open_scan
 
 
@@ -73,6 +74,48 @@ def test_a_slice_in_two_formats_is_refused_and_a_gap_is_told(tmp_path, volume):
     save(tmp_path, ["2.tif"], volume)
     with pytest.raises(InputError, match=r"twice, as 2\.png and 2\.tif"):
         open_scan(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["y=0.0mm", "y=0.25mm", "y=0.5mm", "y=1.05mm", "y=1.5mm"],
+        ["z-20", "z-10", "z0", "z10"],
+        ["scan-1", "scan-2", "scan-3"],
+        [f"1.{n}" for n in range(1, 13)],
+        ["10.11.58", "10.11.59", "10.12.00", "10.12.01"],
+    ],
+)
+def test_numbers_in_names_keep_their_meaning(tmp_path, volume, stems):
+    save(tmp_path, [f"{stem}.png" for stem in stems], volume)
+    (tmp_path / "Thumbs.db").write_bytes(b"stray")
+    (found,), _ = find_scans(tmp_path, tmp_path / "out")
+    for source in (tmp_path, tmp_path / "*.png", found.members):
+        assert_array_equal(open_scan(source), volume[: len(stems)])
+    assert open_scan(tmp_path).cautions == []
+
+
+@pytest.mark.parametrize(
+    ("stems", "cause"),
+    [
+        (["eye1_1", "eye1_2", "eye1_3", "eye2_1", "eye2_2"], r"2 runs of images.*eye2_1\.png"),
+        (["1", "2", "02", "3"], "one slice twice"),
+    ],
+)
+def test_images_of_two_scans_are_not_one_volume(tmp_path, volume, stems, cause):
+    save(tmp_path, [f"{stem}.png" for stem in stems], volume)
+    with pytest.raises(InputError, match=cause):
+        open_scan(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("stems", "caution"),
+    [(["1_of_5", "2_of_5", "3_of_5", "5_of_5"], "skip from 3_of_5"), (["left", "right"], "not numbered")],
+)
+def test_a_doubtful_order_is_told(tmp_path, volume, stems, caution):
+    save(tmp_path, [f"{stem}.png" for stem in stems], volume)
+    (told,) = open_scan(tmp_path).cautions
+    assert caution in told
 
 
 @pytest.mark.parametrize("odd", [np.zeros((20, 30), np.uint16), np.zeros((20, 24), np.uint8)])
