@@ -5,7 +5,7 @@ strip: the layers run on from one to the other and the speckle does not, which l
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -40,15 +40,15 @@ def mismatch(a: np.ndarray, b: np.ndarray) -> float:
     return max(difference - doubt, 0.0) / 2
 
 
-def judges(numbers: Sequence[int]) -> Sequence[int]:
+def judges(numbers: Sequence[int], most: int = _JUDGES) -> Sequence[int]:
     """A few of the frames, evenly spread, to speak for all."""
-    return numbers[:: math.ceil(len(numbers) / _JUDGES)]
+    return numbers[:: math.ceil(len(numbers) / most)]
 
 
-def lit(energies: Mapping[int, tuple[float, float]]) -> list[int]:
-    """The frames that show about as much as the better ones do. There is always one."""
-    usual = float(np.quantile([value for value, _ in energies.values()], 0.75, method="higher"))
-    return [number for number, (value, doubt) in energies.items() if value + doubt >= min(_DIM * usual, usual)]
+def least_energy(energies: Collection[float]) -> float:
+    """What a frame must show, given what some do, not to be a blink. One of those always does."""
+    usual = float(np.quantile(list(energies), 0.75, method="higher"))
+    return min(_DIM * usual, usual)
 
 
 def most_typical(energies: Mapping[int, float], apart: Callable[[int, int], float]) -> int:
@@ -65,7 +65,7 @@ def most_typical(energies: Mapping[int, float], apart: Callable[[int, int], floa
     return min(totals, key=totals.__getitem__)
 
 
-def agreeing(mismatches: Mapping[int, float]) -> list[int]:
-    """The frames whose mismatch with the most typical one is no more than eyes that hold still would give."""
-    usual = float(np.quantile(list(mismatches.values()), 0.25, method="lower")) if mismatches else 0.0
-    return [number for number, value in mismatches.items() if value <= min(_ALWAYS + _TIMES_USUAL * usual, _NEVER)]
+def most_mismatch(mismatches: Collection[float]) -> float:
+    """The most that eyes which hold still would give, judging by some frames' mismatch with the most typical one."""
+    usual = float(np.quantile(list(mismatches), 0.25, method="lower")) if mismatches else 0.0
+    return min(_ALWAYS + _TIMES_USUAL * usual, _NEVER)

@@ -1,6 +1,6 @@
 """Average the frames that were taken at one position, leaving out those that show a blink or somewhere else."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from octstream.recon.warp import Motion, warp
 from octstream.scan import Acquisition
 
 _KEPT_PIXELS = 8 * 2**20  # of decoded frames; the rest are decoded again each time
+_PANEL = 16  # frames that set the limits for all, so that each of the others is decoded once
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,8 @@ def average(frames: Mapping[int, np.ndarray], acquisition: Acquisition, encoding
             return Average(decode(frames[min(frames)], acquisition, encoding), 1, [])
     with stage("repeats"):
         repeats = _Repeats(frames, acquisition, encoding)
-        energies = {n: likeness.energy(likeness.layering(repeats.bscan(n).strips)) for n in sorted(frames)}
-        lit = likeness.lit(energies)
-        typical = likeness.most_typical({n: energies[n][0] for n in lit}, lambda a, b: repeats.register(b, a)[1])
-        found = {n: repeats.register(n, typical) for n in lit if n != typical}
-        motions = {n: found[n][0] for n in likeness.agreeing({n: mismatch for n, (_, mismatch) in found.items()})}
-        motions[typical] = Motion(0.0, np.zeros(frames[typical].shape[1]))
-        first = motions[min(motions)]
-        mean = repeats.mean({n: motions[n].since(first) for n in sorted(motions)})
-        return Average(mean, len(frames), sorted(frames.keys() - motions.keys()))
+        mean, used = repeats.mean(repeats.good())
+        return Average(mean, len(frames), sorted(frames.keys() - used))
 
 
 class _Repeats:
@@ -65,7 +59,26 @@ class _Repeats:
     def bscan(self, number: int) -> BScan:
         return self._decode(number, self._encoding)
 
-    def register(self, moving: int, fixed: int) -> tuple[Motion, float]:
+    def good(self) -> Iterator[tuple[int, Motion]]:
+        """In order, the frames that show the same place, and where each lies in the most typical one."""
+        numbers = sorted(self._frames)
+        panel = {n: self._energy(n) for n in likeness.judges(numbers, _PANEL)}
+        least = likeness.least_energy([energy for energy, _ in panel.values()])
+        lit = {n: energy for n, (energy, doubt) in panel.items() if energy + doubt >= least}
+        typical = likeness.most_typical(lit, lambda a, b: self._register(b, a)[1])
+        most = likeness.most_mismatch([self._register(n, typical)[1] for n in lit if n != typical])
+        for number in numbers:
+            if number == typical:
+                yield number, Motion(0.0, np.zeros(self._frames[number].shape[1]))
+            elif sum(panel.get(number) or self._energy(number)) >= least:
+                motion, mismatch = self._register(number, typical)
+                if mismatch <= most:
+                    yield number, motion
+
+    def _energy(self, number: int) -> tuple[float, float]:
+        return likeness.energy(likeness.layering(self.bscan(number).strips))
+
+    def _register(self, moving: int, fixed: int) -> tuple[Motion, float]:
         """Where one frame lies in another, and their mismatch."""
         if (moving, fixed) not in self._registered:
             width = self._frames[fixed].shape[1]
@@ -77,24 +90,28 @@ class _Repeats:
             self._registered[moving, fixed] = motion, likeness.mismatch(self._layering(moving, motion), still)
         return self._registered[moving, fixed]
 
-    def mean(self, motions: Mapping[int, Motion]) -> BScan:
-        first = self.bscan(min(motions))
-        if len(motions) == 1:
-            return first
-        sums, counts = np.zeros((2, *first.frame.shape), np.float32)
-        for number, motion in motions.items():
-            image, visible = self._moved(number, motion)
+    def mean(self, motions: Iterable[tuple[int, Motion]]) -> tuple[BScan, list[int]]:
+        """The mean, lying as the first of these frames does, and their numbers."""
+        extremes: dict[int, tuple[float, float]] = {}
+        for number, motion in motions:
+            if not extremes:
+                first, origin = self.bscan(number), motion
+                sums, counts = np.zeros((2, *first.frame.shape), np.float32)
+            extremes[number] = self._whole(number).extremes
+            image, visible = self._moved(number, motion.since(origin))
             np.add(sums, image, out=sums, where=visible)
             counts += visible
+        if len(extremes) == 1:
+            return first, list(extremes)
         if first.hidden is not None:
             counts[first.hidden & np.isfinite(first.frame)] = 0  # padding stays padding
         with np.errstate(divide="ignore", invalid="ignore"):
             sums /= counts
-        low, high = np.array([self.bscan(number).extremes for number in likeness.judges(list(motions))]).T
+        low, high = np.array(list(extremes.values())).T
         np.clip(sums, low.min(), high.max(), out=sums, where=np.isfinite(sums))  # the sinc rings past the dtype's ends
         mean = decode(sums, Acquisition(), Encoding(False, self._encoding.binning))
-        noise = _noise_left(mean.noise, first.noise, len(motions))
-        return replace(mean, noise=noise, encoding=self._encoding, frame=first.frame)
+        noise = _noise_left(mean.noise, first.noise, len(extremes))
+        return replace(mean, noise=noise, encoding=self._encoding, frame=first.frame), list(extremes)
 
     def _layering(self, number: int, motion: Motion) -> np.ndarray:
         image, visible = self._moved(number, motion)
@@ -103,11 +120,14 @@ class _Repeats:
 
     def _moved(self, number: int, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
         """The frame at its full size, as a scratch plane, and where it shows anything."""
-        bscan = self._decode(number, Encoding(self._encoding.linear, (1, 1)))
+        bscan = self._whole(number)
         visible = motion.covered(len(bscan.image))
         if bscan.hidden is not None:
             visible &= warp(as_plane(bscan.hidden, "visible"), motion, "moved repeat") < 0.25
         return warp(bscan.image, motion, "moved repeat"), visible
+
+    def _whole(self, number: int) -> BScan:
+        return self._decode(number, Encoding(self._encoding.linear, (1, 1)))
 
     def _decode(self, number: int, encoding: Encoding | None) -> BScan:
         if (number, encoding) in self._decoded:

@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter, shift, zoom
 
 import octstream
+from octstream.recon import repeats as averaging
 from octstream.recon.bscan import encode
 from octstream.recon.plane import as_plane
 from octstream.recon.repeats import average
@@ -85,6 +88,16 @@ def test_one_good_frame_of_two_stands_alone(fault):
         image, left_out = averaged(frames)
         assert left_out == [bad]
         np.testing.assert_array_equal(image, good)
+
+
+def test_each_frame_of_a_long_run_is_judged_and_decoded_about_once(monkeypatch):
+    frames = repeats(6) * 10
+    frames[0], frames[5], frames[58] = spoilt("blink"), spoilt("saccade"), spoilt("half a blink")
+    decode = Mock(wraps=averaging.decode)
+    monkeypatch.setattr(averaging, "decode", decode)
+    monkeypatch.setattr(averaging, "_KEPT_PIXELS", 20 * CLEAN.size)
+    assert averaged(frames)[1] == [0, 5, 58]
+    assert decode.call_count <= len(frames) + 5
 
 
 def test_frames_keep_their_numbers_when_some_never_come():
