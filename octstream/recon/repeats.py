@@ -24,11 +24,12 @@ class Average:
     bscan: BScan  # lies as the first good frame does, and has its dtype, scale and padding
     frames: int  # how many there were
     left_out: list[int]
+    worth: float = 1.0  # in independent frames: near 1 if they all had the same speckle
 
     @property
     def restraint(self) -> float:
         """The factor on `strength`. Repeats are taken for fine detail, so it is kept at the cost of a little noise."""
-        return max((self.frames - len(self.left_out)) ** -0.2, 0.5)
+        return max(5 / (4 + self.worth), 0.3)
 
 
 def average(frames: Mapping[int, np.ndarray], acquisition: Acquisition, encoding: Encoding | None = None) -> Average:
@@ -41,8 +42,7 @@ def average(frames: Mapping[int, np.ndarray], acquisition: Acquisition, encoding
             return Average(decode(frames[min(frames)], acquisition, encoding), 1, [])
     with stage("repeats"):
         repeats = _Repeats(frames, acquisition, encoding)
-        mean, used = repeats.mean(repeats.good())
-        return Average(mean, len(frames), sorted(frames.keys() - used))
+        return repeats.mean(repeats.good())
 
 
 class _Repeats:
@@ -90,8 +90,7 @@ class _Repeats:
             self._registered[moving, fixed] = motion, likeness.mismatch(self._layering(moving, motion), still)
         return self._registered[moving, fixed]
 
-    def mean(self, motions: Iterable[tuple[int, Motion]]) -> tuple[BScan, list[int]]:
-        """The mean, lying as the first of these frames does, and their numbers."""
+    def mean(self, motions: Iterable[tuple[int, Motion]]) -> Average:
         extremes: dict[int, tuple[float, float]] = {}
         for number, motion in motions:
             if not extremes:
@@ -101,8 +100,9 @@ class _Repeats:
             image, visible = self._moved(number, motion.since(origin))
             np.add(sums, image, out=sums, where=visible)
             counts += visible
+        left_out = sorted(self._frames.keys() - extremes.keys())
         if len(extremes) == 1:
-            return first, list(extremes)
+            return Average(first, len(self._frames), left_out)
         if first.hidden is not None:
             counts[first.hidden & np.isfinite(first.frame)] = 0  # padding stays padding
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -111,7 +111,9 @@ class _Repeats:
         np.clip(sums, low.min(), high.max(), out=sums, where=np.isfinite(sums))  # the sinc rings past the dtype's ends
         mean = decode(sums, Acquisition(), Encoding(False, self._encoding.binning))
         noise = _noise_left(mean.noise, first.noise, len(extremes))
-        return replace(mean, noise=noise, encoding=self._encoding, frame=first.frame), list(extremes)
+        worth = min(max(first.noise.typical / noise.typical, 1) ** 2, len(extremes))
+        mean = replace(mean, noise=noise, encoding=self._encoding, frame=first.frame)
+        return Average(mean, len(self._frames), left_out, worth)
 
     def _layering(self, number: int, motion: Motion) -> np.ndarray:
         image, visible = self._moved(number, motion)
