@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from octstream.archive.enhancing import Progress, enhance_file
-from octstream.archive.finding import Found
+from octstream.archive.finding import RECEIPTS, Found
 from octstream.archive.reading import Reading
 from octstream.errors import InputError
 from octstream.files.folders import IMAGES, check_names
@@ -19,8 +19,6 @@ from octstream.pipeline.cores import cores
 from octstream.pipeline.recipe import Recipe
 from octstream.store.disk import write_whole
 from octstream.store.layout import Record
-
-RECEIPTS = ".octstream"  # in the output folder: for each output, what it was made from
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class Batch:
                 f"{output} exists, and was not made from this input as it is now with these settings. "
                 "Give --overwrite to replace it, or another output folder"
             )
-        cautions = check_names(found.members) if found.members and found.members[0].suffix.lower() in IMAGES else []
+        cautions = _check_order(found)
 
         # A run may be killed at any point, and must leave no receipt beside an output that it does not describe.
         receipt.parent.mkdir(parents=True, exist_ok=True)
@@ -99,6 +97,15 @@ class Batch:
         for name in sorted(arrays):
             digest.update(arrays[name].tobytes())
         return digest.hexdigest()
+
+
+def _check_order(found: Found) -> list[str]:
+    try:
+        return check_names(found.members) if found.members and found.members[0].suffix.lower() in IMAGES else []
+    except InputError as error:
+        raise InputError(
+            f"{error}, in `octstream enhance`. If each image is a scan of its own, give --pattern unrelated"
+        ) from error
 
 
 def _fingerprint(found: Found) -> str:

@@ -1,5 +1,6 @@
 """Find the scans in a tree, and name an output for each."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +11,8 @@ from octstream.errors import InputError
 from octstream.files import SeveralVolumes, folders, open_scan
 from octstream.files.bscans import bare_name, is_store
 from octstream.files.opening import format_of
+
+RECEIPTS = ".octstream"  # in a folder of outputs: what each was made from
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Found:
 
 
 def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[list[Found], list[Path]]:
-    """The scans under `root` outside the folder `skip`, and the files of no known format.
+    """The scans under `root` outside `skip` and the outputs of earlier runs, and the files of no known format.
 
     The single images of a folder make one volume, and so does each series of single DICOM frames,
     unless they are to be taken `separately`.
@@ -52,7 +55,8 @@ def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[lis
                 yield Found(path, name / path.name, problem=str(error))
                 continue
             if kind is None and path.is_dir():
-                yield from walk(path, name / path.name)
+                if not os.path.exists(path / RECEIPTS):  # noqa: PTH110  # Path.exists raises in a closed folder
+                    yield from walk(path, name / path.name)
             elif kind is None:
                 others.append(path)
             elif path in single:

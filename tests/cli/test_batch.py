@@ -48,6 +48,15 @@ def test_it_goes_on_past_a_bad_file_and_resumes(run, archive, eye):
     tifffile.imwrite("in/a/cut.tif", eye[1:])
     assert "1 enhanced (5 slices), 6 done before, 0 failed" in run("batch", "in", "in/out")
     check(archive | {"a/cut": eye[1:]}, "in/out")
+    assert len(run("batch", "in", "in/again", "--dry-run").splitlines()) == 7  # and none of the earlier outputs
+
+
+def test_images_with_no_order_can_be_a_scan_each(run, eye):
+    Path("in").mkdir()
+    for name in ("1", "2", "average"):
+        Image.fromarray(eye[0]).save(f"in/{name}.png")
+    assert "give --pattern unrelated" in run("batch", "in", "out", code=1)
+    assert "3 enhanced" in run("batch", "in", "out", "--pattern", "unrelated")
 
 
 def test_an_output_of_other_settings_or_an_older_input_is_neither_trusted_nor_replaced(run, eye):
