@@ -40,9 +40,8 @@ def read(path: Path, series: int | None) -> Scan:
     if all(len(frames) == 1 for frames in stacks.values()):  # the lines of a radial scan can each be a stack
         stacks = defaultdict(list, {None: [frame for (frame,) in stacks.values()]})
     frames = choose(path, list(stacks.values()), series, lambda frames: f"{len(frames)} slices")
-    places = [said(header, frame, "FrameContentSequence", "InStackPositionNumber") for frame in frames]
-    if None not in places:
-        frames = [frame for _, frame in sorted(zip(places, frames, strict=True))]
+    if (key := places([(header, frame) for frame in frames], range(len(frames)))) is not None:
+        frames = [frames[n] for n in np.argsort(key)]
 
     decode = _decoder(path, header)
     shape = (len(frames), header.Rows, header.Columns)
@@ -59,6 +58,28 @@ def said(header: Dataset, frame: int, group: str, keyword: str) -> Any:
             if item.get(keyword) not in (None, ""):
                 return item.get(keyword)
     return header.get(keyword)
+
+
+def _each(frames: Sequence[tuple[Dataset, int]], group: str, keyword: str) -> np.ndarray | None:
+    values = [said(header, frame, group, keyword) for header, frame in frames]
+    return None if any(value in (None, "") for value in values) else np.array(values, float)
+
+
+def places(frames: Sequence[tuple[Dataset, int]], counted: Sequence[int] | None = None) -> np.ndarray | None:
+    """Where each slice comes: by its place in the stack, else along the normal of parallel slices, else as counted.
+
+    Files are counted by their instance numbers. None if nothing tells every slice from the others.
+    """
+    numbers = _each(frames, "FrameContentSequence", "InstanceNumber") if counted is None else np.array(counted)
+    positions = _each(frames, "PlanePositionSequence", "ImagePositionPatient")
+    directions = _each(frames, "PlaneOrientationSequence", "ImageOrientationPatient")
+    along = None
+    if positions is not None and directions is not None and np.allclose(directions, directions[0], atol=0.02):
+        along = positions @ np.cross(directions[0, :3], directions[0, 3:])
+        if numbers is not None and along @ (numbers - numbers.mean()) < 0:  # the way that the scanner went
+            along = -along
+    keys = _each(frames, "FrameContentSequence", "InStackPositionNumber"), along, numbers
+    return next((key for key in keys if key is not None and len(set(key)) == len(key)), None)
 
 
 def _decoder(path: Path, header: Dataset) -> Any:
@@ -97,8 +118,8 @@ def measure(scan: Scan, frames: Sequence[tuple[Dataset, int]]) -> None:
     """Set the scan's spacing and pattern from each slice's header and frame."""
 
     def each(group: str, keyword: str) -> np.ndarray | None:
-        values = [said(header, frame, group, keyword) for header, frame in frames]
-        return np.array(values, float) if all(values) else None
+        values = _each(frames, group, keyword)
+        return None if values is None or (values.ndim == 1 and not values.all()) else values  # zero is not known
 
     def steady(name: str, values: np.ndarray | None) -> Any:
         """In µm, if it is the same for every slice."""

@@ -80,25 +80,8 @@ def _series(header: Dataset) -> tuple[str, ...] | None:
 
 
 def _in_order(headers: dict[Path, Dataset]) -> tuple[list[Path], list[str]]:
-    """By place in the stack, else along the normal of parallel slices, else by instance number; and any cautions."""
-    paths = list(headers)
-
-    def each(group: str, keyword: str) -> np.ndarray | None:
-        values = [dicom.said(header, 0, group, keyword) for header in headers.values()]
-        return None if any(value in (None, "") for value in values) else np.array(values, float)
-
-    places, numbers = (
-        each("FrameContentSequence", "InStackPositionNumber"),
-        each("FrameContentSequence", "InstanceNumber"),
-    )
-    positions = each("PlanePositionSequence", "ImagePositionPatient")
-    directions = each("PlaneOrientationSequence", "ImageOrientationPatient")
-    along = None
-    if positions is not None and directions is not None and np.allclose(directions, directions[0], atol=0.02):
-        along = positions @ np.cross(directions[0, :3], directions[0, 3:])
-        if numbers is not None and along @ (numbers - numbers.mean()) < 0:  # the way that the scanner went
-            along = -along
-    key = next((key for key in (places, along, numbers) if key is not None and len(set(key)) == len(key)), None)
+    """The files in their order, and any cautions."""
+    paths, key = list(headers), dicom.places([(header, 0) for header in headers.values()])
     if key is None:
         raise InputError(
             f"the DICOM files in {paths[0].parent} do not say their order: their positions and instance numbers are "

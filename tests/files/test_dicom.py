@@ -82,6 +82,13 @@ def test_frames_follow_their_stack_and_place(tmp_path, volume):
     assert_array_equal(open_scan(path, series=2), volume[::-2])
 
 
+def test_frames_with_no_place_follow_their_positions(tmp_path, volume):
+    stored = [*range(0, 12, 2), *range(1, 12, 2)]  # as an interlaced scan takes them
+    scan = open_scan(save(tmp_path / "scan.dcm", volume[stored], each=lambda n: at(stored[n] / 8)))
+    assert_array_equal(scan, volume)
+    assert scan.acquisition.spacing_um == (125, None, None)
+
+
 NAMES = ("e", "a", "f.dcm", "c", "b", "d")
 
 
