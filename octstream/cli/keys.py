@@ -18,4 +18,4 @@ def keys(folder: Path, clients: tuple[str, ...]) -> None:
     for path in make_keys(folder, clients or ("scanner", "subscriber")):
         click.echo(f"made {path}")
     click.echo(f"\nDaemon:  octstream serve --keys {folder} --token-file {folder / 'http.token'}")
-    click.echo(f"Clients: move each its file from {folder / 'clients'}, and pass it as key= to Sender or Subscriber")
+    click.echo(f"Clients: give each its file from {folder / 'clients'}, and pass it as key= to Sender or Subscriber")

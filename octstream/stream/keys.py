@@ -30,6 +30,8 @@ def attach(socket: zmq.Socket, url: str, *, bind: bool) -> None:
     """Bind or connect, but never beyond this machine without CURVE."""
     try:
         address = urlsplit(url)
+        if address.scheme == "tcp" and not url.endswith(":*"):
+            _ = address.port  # ZeroMQ would take 99999 for 34463
     except ValueError as error:
         raise InputError(f"{url!r} is not an address: {error}") from None
     if address.scheme not in ("tcp", "ipc"):
@@ -80,6 +82,8 @@ def make_keys(folder: Path, clients: Iterable[str]) -> list[Path]:
     for name in clients:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
             raise InputError(f"a client's name has only letters, digits, - and _, and {name!r} does not")
+        if (old := folder / "clients" / f"{name}.key").exists() and not (folder / "allowed" / f"{name}.pub").exists():
+            raise InputError(f"{name} was shut out, and its key may be in other hands. Delete {old} to get a new one")
     folder.mkdir(0o700, parents=True, exist_ok=True)
     made = []
     if not (own := folder / "daemon.key").exists():
@@ -92,12 +96,10 @@ def make_keys(folder: Path, clients: Iterable[str]) -> list[Path]:
     for name in clients:
         allowed, client = folder / "allowed" / f"{name}.pub", folder / "clients" / f"{name}.key"
         if not allowed.exists():
-            if not client.exists():
-                public, secret = zmq.curve_keypair()
-                _write_keys(client, public=public, secret=secret, daemon=_read(own, "public")[0])
-                made.append(client)
-            _write_keys(allowed, public=_read(client, "public")[0])
-            made.append(allowed)
+            public, secret = zmq.curve_keypair()
+            _write_keys(client, public=public, secret=secret, daemon=_read(own, "public")[0])
+            _write_keys(allowed, public=public)
+            made += client, allowed
     return made
 
 

@@ -30,6 +30,21 @@ def test_keys_are_private_and_never_replaced(keys):
         Subscriber(key=keys / "daemon.key")
 
 
+def test_a_key_that_was_shut_out_is_never_let_in_again(keys):
+    old = (keys / "clients/former.key").read_text()
+    again = CliRunner().invoke(main, ["keys", str(keys), "former"])
+    assert again.exit_code == 2 and "former was shut out" in again.output
+    (keys / "clients/former.key").unlink()
+    assert CliRunner().invoke(main, ["keys", str(keys), "former"]).exit_code == 0
+    assert (keys / "allowed/former.pub").read_text() not in old
+
+
+@pytest.mark.parametrize("end", [Sender, Subscriber])
+def test_a_port_past_the_last_does_not_wrap_round(end):
+    with pytest.raises(InputError, match="Port out of range"):
+        end("tcp://127.0.0.1:99999")
+
+
 def test_nothing_listens_beyond_loopback_without_keys():
     for url in ("tcp://0.0.0.0:0", "tcp://*:0"):
         with pytest.raises(InputError, match="takes CURVE keys"):
