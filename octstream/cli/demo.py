@@ -24,7 +24,7 @@ RATE, PAUSE_S = 15, 2  # slow enough to watch
     "--store", default=Settings.store, type=click.Path(file_okay=False, path_type=Path), help="The scans' folder."
 )
 @click.option("--volumes", default=8, type=click.IntRange(1), help="Eyes to scan. The viewer stays up afterwards.")
-@click.option("--slices", default=100, type=click.IntRange(1, 10_000), help="B-scans in a volume, about 0.9 MB each.")
+@click.option("--slices", default=100, type=click.IntRange(1, 10_000), help="B-scans in a volume.")
 @click.option("--browser/--no-browser", default=True, help="Open the viewer, when run from a terminal without --once.")
 def demo(once: bool, store: Path, volumes: int, slices: int, browser: bool) -> None:
     """Run the daemon with a simulated scanner, and watch it in the viewer."""
