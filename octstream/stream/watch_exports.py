@@ -101,7 +101,7 @@ class Exports:
         changed: dict[tuple[str, str], float] = defaultdict(float)  # when each last had a new slice
         for name, (now, since) in self._new.items():
             folder = name.rpartition("/")[0]
-            kind = self._kind(name, now) if name in settled else "image" if _is_image(name) else "other"
+            kind = self._kind(name, now) if name in settled else self._guess(name)
             if (kind == "dicom" or (kind == "image" and folder)) and not self._separately:
                 slices[folder, kind][name], changed[folder, kind] = now, max(changed[folder, kind], since)
             elif name in settled and kind != "other" and (kind != "zarr" or self._is_quiet(since)):
@@ -157,9 +157,15 @@ class Exports:
                 if kind == "volume" and (_is_image(name) or _is_dicom(path)) and not _is_stack(path):
                     kind = "image" if _is_image(name) else "dicom"
             except OSError:
-                return "image" if _is_image(name) else "other"  # locked for now
+                return self._guess(name)  # locked for now
             self._kinds[name, now] = kind
         return self._kinds[name, now]
+
+    def _guess(self, name: str) -> str:
+        """The kind of a file that is still being written. If it may be a slice, its volume waits for it."""
+        with suppress(OSError):
+            return "image" if _is_image(name) else "dicom" if _is_dicom(self._root / name) else "other"
+        return "other"
 
     def _volumes(self, new: Files, kind: str) -> list[Export]:
         """Slices that go on from an earlier volume make it again, longer. Slices that replace some begin afresh."""

@@ -182,6 +182,17 @@ def test_single_dicom_frames_make_a_volume_for_each_series(tmp_path, monkeypatch
     assert watch.after(100) == {}
 
 
+def test_a_dicom_series_waits_for_a_slice_that_is_still_being_written(tmp_path, monkeypatch):
+    watch = Watch(tmp_path, monkeypatch)
+    last = save_slices(tmp_path / "eye", retina()[:3], lambda n: {"InstanceNumber": n}, names="abc") / "c"
+    content = last.read_bytes()
+    for size in range(200, len(content), 500):
+        last.write_bytes(content[:size])
+        assert watch.after(0.9) == {}
+    last.write_bytes(content)
+    assert watch.after(5) == {"eye": [*"abc"]}
+
+
 def test_slices_do_not_go_on_from_a_stack_with_a_like_name(tmp_path, monkeypatch):
     watch, _ = Watch(tmp_path, monkeypatch), (tmp_path / "eye").mkdir()
     tifffile.imwrite(tmp_path / "eye" / "0.tif", retina())
