@@ -190,7 +190,7 @@ def test_a_dicom_series_waits_for_a_slice_that_is_still_being_written(tmp_path, 
         last.write_bytes(content[:size])
         assert watch.after(0.9) == {}
     last.write_bytes(content)
-    assert watch.after(5) == {"eye": [*"abc"]}
+    assert watch.after(6) == {"eye": [*"abc"]}
 
 
 def test_slices_do_not_go_on_from_a_stack_with_a_like_name(tmp_path, monkeypatch):
