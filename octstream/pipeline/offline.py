@@ -77,7 +77,10 @@ def enhance(
         if stack.ndim not in (2, 3):
             raise InputError(f"the {name} must be (slice, depth, A-scan) or (depth, A-scan), not {stack.shape}")
         stack = stack[None] if stack.ndim == 2 else stack
-        check_frame(stack.shape[1:], stack.dtype)
+        try:
+            check_frame(stack.shape[1:], stack.dtype)
+        except InputError as error:
+            raise InputError(f"the {name} cannot be used: {error}") from None
         return stack if axes == "depth,ascan" else stack.swapaxes(1, 2)
 
     stack = bscans("volume", volume)

@@ -18,6 +18,7 @@ from octstream.recon.resample import strip_width, strips, widen
 from octstream.recon.simd import LANES, higher, load, lower, nearest, store
 from octstream.scan import Acquisition
 
+_FEWEST = 128, 224  # rows and columns that binning leaves: a scanner gives more speckles, so coarser grain is texture
 _SANE = 1e15  # squares of anything larger overflow float32
 
 
@@ -134,8 +135,8 @@ def _binning(image: np.ndarray) -> tuple[int, int]:
     if noises.is_fine(image):
         return 1, 1
     rows, columns = (
-        min(round(grain / 0.85), side // 32) if grain > 1.4 else 1
-        for grain, side in zip(noises.grain(image), image.shape, strict=True)
+        max(min(round(grain / 0.85), side // fewest), 1) if grain > 1.4 else 1
+        for grain, side, fewest in zip(noises.grain(image), image.shape, _FEWEST, strict=True)
     )
     if (rows, columns) != (1, 1):
         noise = noises.measure(_binned(image, (rows, columns)))

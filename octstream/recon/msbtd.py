@@ -30,9 +30,7 @@ def denoise(
     bscan: BScan, dictionary: Multiscale, strength: float = 1.0, depth_um: float | None = None, upsample: int = 1
 ) -> tuple[np.ndarray, Layout]:
     """The denoised B-scan as a plane, and its layout. Skipped A-scans are filled in by cubic interpolation."""
-    # Gentler denoising also takes dimmer tissue, such as the choroid, for more than background.
-    background = BACKGROUND.model_copy(update={"dim": tuple(share * min(strength, 1) for share in BACKGROUND.dim)})
-    layout = survey(bscan, [], background, strength, depth_um)
+    layout = survey(bscan, [], BACKGROUND, strength, depth_um)
     rows, width = layout.tissue_rows(), bscan.image.shape[1]
     estimate, variance, tissue = plane((3, len(rows), width), "maps")
     if len(rows):

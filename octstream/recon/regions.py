@@ -49,7 +49,8 @@ def find_regions(
     pixels = CELL_ROWS * pixels[0], CELL_ROWS * pixels[1]
     cells, peculiar, level = _cells(pooled, own)
     floor = noise.floor + 0.08 * (noise.peak - noise.floor)  # the floor is that of the darkest rows
-    start, more = (max(noise.peak - floor, noise.typical) * share for share in (settings.dim if settings else (0, 1)))
+    span = max(noise.peak - floor, noise.typical) * min(strength, 1)  # a gentler hand takes dimmer things for tissue
+    start, more = (span * share for share in (settings.dim if settings else (0, 1)))
     apart = 4 * float(noise.sigmas[0]) / math.sqrt(8 * pixels[0])
     variance, retina, brightness, tissue = _classify(
         cells, noise.levels, noise.sigmas, extent, floor + start, more, apart

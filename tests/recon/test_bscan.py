@@ -42,10 +42,10 @@ def test_an_oversampled_scan_is_binned_to_its_speckle(factors):
     assert_allclose(bscan.noise.typical, decode(FRAME, Acquisition()).noise.typical, rtol=0.2)
 
 
-@pytest.mark.parametrize("shape", [(300, 2000), (192, 320), (96, 128), (450, 900)])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shape", [(300, 2000), (192, 320), (200, 400), (96, 128), (450, 900)])
+@pytest.mark.parametrize("seed", range(6))
 def test_a_noiseless_image_is_not_binned(shape, seed):
-    assert decode(Phantom(1, *shape, seed=seed).clean(0), Acquisition()).encoding.binning == (1, 1)
+    assert decode(Phantom(1, *shape, seed=seed, drusen=3).clean(0), Acquisition()).encoding.binning == (1, 1)
 
 
 @pytest.mark.parametrize("value", [0, 255])

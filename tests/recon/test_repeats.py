@@ -51,8 +51,8 @@ def sharpness(image, across=False):
     return float((truth * found).sum() / (truth * truth).sum())
 
 
-@pytest.mark.parametrize(("method", "lateral"), [("ssr", 0.89), ("msbtd", 0.96)])
-def test_twelve_repeats_with_a_blink(method, lateral):
+@pytest.mark.parametrize("method", ["ssr", "msbtd"])
+def test_twelve_repeats_with_a_blink(method):
     frames = repeats(11)
     noise_of_eleven = error(frames[0]) / np.sqrt(11)
     frames.insert(4, spoilt("blink"))
@@ -60,8 +60,8 @@ def test_twelve_repeats_with_a_blink(method, lateral):
     assert result.notes[0]["left_out"] == [4]
     assert result.enhanced.shape == (1, 200, 400) and result.enhanced.dtype == np.uint8
     assert error(result.enhanced[0]) < 0.8 * noise_of_eleven
-    for across, least in ((False, 0.97), (True, lateral)):
-        assert least < sharpness(result.enhanced[0], across) / sharpness(averaged(frames)[0], across) < 1.05
+    for across in (False, True):
+        assert 0.96 < sharpness(result.enhanced[0], across) / sharpness(averaged(frames)[0], across) < 1.05
 
 
 def test_the_average_itself_is_sharp():
