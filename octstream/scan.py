@@ -65,6 +65,7 @@ class Acquisition:
             check_choice("scale", self.scale, ("log", "linear"))
         if self.spacing_um is not None:
             spacing = _numbers("spacing_um", self.spacing_um, 3, gaps=True)
+            spacing = (spacing[0] or None, *spacing[1:])  # a line scan does not move between slices
             if any(step is not None and step <= 0 for step in spacing):
                 raise InputError(f"spacing_um must be above zero, not {list(spacing)}")
             object.__setattr__(self, "spacing_um", spacing)

@@ -1,7 +1,9 @@
 """Load or compile the kernels by running a tiny scan, so that the first real frame does not wait for them."""
 
+import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -44,6 +46,14 @@ def warm_up_apart(recipe: Recipe, compiling: Callable[[], object]) -> None:
         return recipe.warm_up(refuse)
     except NotCompiledError:
         compiling()
-    program = f"from octstream.pipeline.recipe import Recipe; Recipe.load(method={recipe.method!r}).warm_up()"
-    subprocess.run([sys.executable, "-P", "-c", program], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    program = f"from octstream.pipeline.warm_up import _compile; _compile({recipe.method!r})"
+    command, quiet = [sys.executable, "-P", "-c", program], subprocess.DEVNULL
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as child:
+        child.wait()
     recipe.warm_up()  # if the child failed, this compiles, or raises with the cause
+
+
+def _compile(method: str) -> None:
+    """In the child, which ends with its parent, however that ends: the pipe between them closes."""
+    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+    Recipe.load(method=method).warm_up()

@@ -3,10 +3,11 @@ import socket
 import subprocess
 import sys
 import tomllib
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 
+import psutil
 import pytest
 import zmq
 from click.testing import CliRunner
@@ -130,6 +131,16 @@ Recipe.warm_up = warm_up
         (tmp_path / "compiled").touch()
         wait_for(lambda: systemd.recv(999) == b"READY=1")
         assert daemon.get("/healthz")[0] == 200 and daemon.until("volume")["state"] == "complete"
+
+
+def test_a_kill_during_the_first_compile_leaves_no_compiler_behind(tmp_path):
+    daemon = Daemon(tmp_path, env={"NUMBA_CACHE_DIR": str(tmp_path / "kernels")})
+    with ExitStack() as stack:
+        stack.push(daemon).launch()
+        (compiler,) = wait_for(daemon.process.children)
+    with suppress(psutil.NoSuchProcess):
+        wait_for(lambda: compiler.status() == psutil.STATUS_ZOMBIE)
+    assert len(list(tmp_path.rglob("*.nbi"))) < 10  # it did not go on to the end
 
 
 def test_demo_once(tmp_path):

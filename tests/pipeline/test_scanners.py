@@ -97,6 +97,10 @@ def test_a_retina_upside_down_gives_the_same_upside_down():
     assert (result.labels[:, ::-1] == enhanced().labels).mean() > 0.99
 
 
+def test_a_line_scan_may_give_zero_between_slices():
+    assert_array_equal(enhanced(spacing_um=(0, None, None)).enhanced, enhanced().enhanced)
+
+
 def test_a_display_range_clips_nothing():
     assert_array_equal(enhanced(range=(80, 200)).enhanced, enhanced().enhanced)
 
