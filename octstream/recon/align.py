@@ -33,7 +33,7 @@ def depth_shifts(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
     # First the shift of the whole, of up to half the depth, from a few strips.
     step, reach = max(1, count // 8), depth // 2
     some = flatten(moving[::step], np.full(-(-count // step), -float(reach)), 2 * depth + 2 * LANES)
-    fit, whole, best = _correlate(fixed[::step], some, 2 * reach, 1 + depth // 1024), 0, -np.inf
+    fit, whole, best = _correlate(fixed[::step], some, 2 * reach, 2 + depth // 1024), 0, -np.inf
     for shift in range(2 * reach):
         value = 0.0
         for s in range(len(fit)):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octstream.recon.jit import inline, kernel, variable
+from octstream.recon.jit import bare, inline, kernel, variable
 from octstream.recon.plane import mirror
 from octstream.recon.settings import Coding
 from octstream.recon.simd import LANES, higher, if_less, largest, load, peek, ramp, splat, store
@@ -75,11 +75,16 @@ def add_coded(
     """
     for member in members:
         mirror(member, *book.settings.patch)
-    settings = book.settings
+    settings, count, atoms = book.settings, len(members), book.analysis.shape[2]
+    lefts = np.arange(settings.stride[1] - settings.patch[1], members.shape[2], settings.stride[1])
+    starts = np.add.outer(lefts, np.arange(count) * (members.strides[0] // 4)).ravel()
+    steps = settings.sparsity + 1
+    floats = (np.empty(shape, np.float32) for shape in ((len(starts), atoms), (steps, atoms), steps, count, count))
+    work = np.full(len(lefts) + 1, -2), np.zeros(steps, np.int64), *floats
     _code(
         members, variances, np.square(thresholds, dtype=np.float32), shares, labels, needed,
         book.analysis, book.gram, book.synthesis, book.dark_energies,
-        settings.patch, settings.stride, settings.sparsity, book.upsample, result,
+        settings.patch, settings.stride, book.upsample, lefts, starts, work, result,
     )  # fmt: skip
 
 
@@ -88,7 +93,7 @@ def _shrunk(coefficient: np.float32, limit: np.float32) -> np.float32:
     return coefficient - limit / coefficient if coefficient * coefficient > limit else np.float32(0)
 
 
-@kernel
+@bare
 def _correlate(
     members: np.ndarray,
     top: int,
@@ -209,7 +214,7 @@ def _nearest(
     return 2
 
 
-@kernel
+@bare
 def _code(
     members: np.ndarray,
     variances: np.ndarray,
@@ -223,21 +228,14 @@ def _code(
     dark_energies: np.ndarray,
     patch: tuple[int, int],
     stride: tuple[int, int],
-    sparsity: int,
     upsample: int,
+    lefts: np.ndarray,
+    starts: np.ndarray,
+    work: tuple[np.ndarray, ...],
     result: np.ndarray,
 ) -> None:
     count, depth, width = members.shape
-    atoms = analysis.shape[2]
-    lefts = np.arange(stride[1] - patch[1], width, stride[1])
-    starts = np.empty(len(lefts) * count, np.int64)
-    for item in range(len(starts)):
-        starts[item] = item % count * (members.strides[0] // 4) + lefts[item // count]
-    regions = np.full(len(lefts) + 1, -2)
-    correlations, basis = np.empty((len(lefts) * count, atoms), np.float32), np.empty((sparsity + 1, atoms), np.float32)
-    chosen, code = np.zeros(sparsity + 1, np.int64), np.empty(sparsity + 1, np.float32)
-    limit, share = np.empty(count, np.float32), np.empty(count, np.float32)
-
+    regions, chosen, correlations, basis, code, limit, share = work
     for top in range(stride[0] - patch[0], depth, stride[0]):
         z = min(max(top + patch[0] // 2, 0), depth - 1)
         for p in range(len(lefts)):

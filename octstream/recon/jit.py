@@ -19,6 +19,12 @@ def kernel(function: F) -> F:
     return numba.njit(cache=True, **_OPTIONS)(function)
 
 
+def bare(function: F) -> F:
+    """A kernel that makes no array, and so needs none of the atomic reference counts that each view would cost."""
+    options: dict[str, Any] = _OPTIONS | {"_nrt": False}
+    return numba.njit(cache=True, **options)(function)
+
+
 def inline(function: F) -> F:
     """A step of a kernel, compiled into its caller."""
     return numba.njit(inline="always", **_OPTIONS)(function)

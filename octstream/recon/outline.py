@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from octstream.recon import taps
-from octstream.recon.jit import inline, kernel
+from octstream.recon.jit import bare, kernel
 from octstream.recon.paths import best_path, quantile, smooth
 from octstream.recon.plane import blurred, sheet
 from octstream.recon.simd import LANES, higher, if_less, load, lower, peek, poke, ramp, store
@@ -130,7 +130,7 @@ def _vitreous(coarse: np.ndarray, band: np.ndarray) -> float:
     return hundredths / 100
 
 
-@inline
+@bare
 def _three(coarse: np.ndarray, s: int, z: int) -> float:
     return (peek(coarse, (s, z)) + peek(coarse, (s, z + 1)) + peek(coarse, (s, z + 2))) / 3
 

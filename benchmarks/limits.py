@@ -1,0 +1,72 @@
+"""How near each hot kernel comes to one core's limits: `python benchmarks/limits.py`, on an idle machine."""
+
+import timeit
+
+import numba
+import numpy as np
+
+from octstream.learn.profile import Profile
+from octstream.recon.coding import add_coded
+from octstream.recon.fuse import fuse
+from octstream.recon.plane import as_plane, blur
+from octstream.recon.search import nonlocal_average
+from octstream.recon.simd import LANES, load, splat, store, total
+
+SHAPE = 220, 900  # the rows of a 450×900 frame that have tissue
+VECTORS = SHAPE[0] * -(-SHAPE[1] // LANES)
+
+
+def seconds(work):
+    work()
+    return min(timeit.repeat(work, number=5, repeat=40)) / 5
+
+
+@numba.njit
+def multiply_add(rounds, factor):
+    a, b, c, d, e = splat(1), splat(2), splat(3), splat(4), splat(5)
+    f, g, h, i, j, k = splat(6), splat(7), splat(8), splat(9), splat(10), splat(factor)
+    for _ in range(rounds):
+        a, b, c, d, e = a * k + k, b * k + k, c * k + k, d * k + k, e * k + k
+        f, g, h, i, j = f * k + k, g * k + k, h * k + k, i * k + k, j * k + k
+    return total(a + b + c + d + e + f + g + h + i + j)
+
+
+@numba.njit
+def copy(source, target):
+    for z in range(len(source)):
+        for x in range(0, source.shape[1], LANES):
+            store(target, (z, x), load(source, (z, x)))
+
+
+def main():
+    random = np.random.default_rng(0)
+    planes, ones = as_plane(random.normal(size=(10, *SHAPE))), as_plane(np.ones((5, *SHAPE)))
+    image, one, profile = planes[0], ones[0], Profile.load("default")
+    far, near = profile.settings.denoise.search
+    sources, targets = as_plane(np.ones((2, 4 * SHAPE[0], SHAPE[1])))
+    operations = 10 * 100_000 / seconds(lambda: multiply_add(100_000, 0.5))
+    moves = 2 * 4 * VECTORS / seconds(lambda: copy(sources, targets))
+    print(f"limits: {operations * 2 * LANES / 1e9:.0f} GFLOP/s, {moves * 4 * LANES / 1e9:.0f} GB/s from the last cache")
+
+    def search(settings):
+        return lambda: nonlocal_average(image, one, one, one, settings, 1.0, "average")
+
+    def code():
+        add_coded(planes[:2], ones[:2], np.array([0.4, 1.1]), ones[:2], one, one, profile.codebooks[1], planes[9])
+
+    # For each 16 pixels: the vector operations that the mathematics needs, and the planes read or written.
+    kernels = {
+        "search along the layer": (search(far), 12 * (2 * 3 + 10) + 12, 8),
+        "search close around": (search(near), 20 * (2 + 10) + 12, 8),
+        "code": (code, 3 * 2 * 32 + 3 * 3 * 2, 5),
+        "blur, 7 by 7 taps": (lambda: blur(image, 1.2, 1.2, "blurred"), 14, 2),
+        "fuse": (lambda: fuse(planes[:5], ones, np.ones(5, np.float32), one, planes[5:7], planes[7]), 23, 11),
+    }
+    for name, (work, needed, touched) in kernels.items():
+        spent = seconds(work)
+        shares = needed * VECTORS / spent / operations, touched * VECTORS / spent / moves
+        print(f"{name:<24}{1000 * spent:6.2f} ms {shares[0]:5.0%} of arithmetic {shares[1]:5.0%} of memory")
+
+
+if __name__ == "__main__":
+    main()
