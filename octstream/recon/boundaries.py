@@ -125,7 +125,9 @@ def _first_look(
         right = max(right, height)
         rim = min(rims[s], right)  # the lower of the highest points on either side
         onl = 0.39 * min(rim, 60 * u) + 0.45 * min(max(0.9 * rim - height, 0), 0.35 * rim)
-        guide[s], low[s], high[s] = surface[s] + max(height - onl, 0.12 * height), ilm[s] + u, is_os[s] - 6 * u
+        above = max(height - onl, 0.12 * height)
+        above = min(above, 34 * u + 0.15 * above)  # what swells a retina far beyond that is fluid below these layers
+        guide[s], low[s], high[s] = surface[s] + above, ilm[s] + u, is_os[s] - 6 * u
     inner = [_find(image, tables, float(OPL_ONL), guide, low, high, guide)]
 
     # The OPL and then the INL: so many units thick, or that share of the room that is left.

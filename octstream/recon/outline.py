@@ -37,6 +37,7 @@ class Outline:
     has_ilm: np.ndarray
     has_band: np.ndarray
     unit: float  # rows
+    vitreous: float  # its brightness
     flipped: bool
     fit: float  # how much like a retina this is, as a share of the outer band's brightness
 
@@ -52,7 +53,7 @@ def find_outline(image: np.ndarray, gains: np.ndarray, unit: float, sigma: float
         thickness, profile = _profile(coarse, ilm, band, has_band)
         fit = _fit(profile.tolist(), vitreous) if thickness else -1.0
         ilm, band = ((rows - _PAD + 0.5) * step - 0.5 for rows in (ilm, band))
-        return Outline(ilm, band, has_ilm, has_band, max(thickness * step / THICKNESS, 0.2), flipped, fit)
+        return Outline(ilm, band, has_ilm, has_band, max(thickness * step / THICKNESS, 0.2), vitreous, flipped, fit)
 
     best = attempt(False)
     if best.fit < 2 * _FIT:
@@ -139,7 +140,7 @@ def _three(coarse: np.ndarray, s: int, z: int) -> float:
 def _about_band(coarse: np.ndarray, band: np.ndarray, vitreous: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each strip: the band's peak, its height over both its sides, and how clearly an inner retina covers it.
 
-    The last is above 1 where there is a dark ONL with something brighter on it, and tissue where the IPL should be.
+    The last is above 1 where there is a dark ONL with something brighter on it, and tissue further up.
     """
     peaks, standing, cover = np.empty(len(band)), np.empty(len(band)), np.empty(len(band))
     for s in range(len(band)):
@@ -150,12 +151,15 @@ def _about_band(coarse: np.ndarray, band: np.ndarray, vitreous: float) -> tuple[
         for k in range(4, 16, 3):
             over = min(over, _three(coarse, s, max(z - min(k, 10) - 2, _PAD)))
             under = min(under, _three(coarse, s, min(z + k, coarse.shape[1] - _PAD - 3)))
-        for k in range(z - 5, max(z - 40, _PAD - 1), -1):
+        for k in range(z - 5, max(z - 90, _PAD - 1), -1):
             level = _three(coarse, s, k)
             valley = min(valley, level)
             rise = max(rise, level - valley)
-        for k in range(z - 29, z - 12):
-            inner += peek(coarse, (s, max(k, 0))) / 17
+        for top in range(z - 29, z - 98, -17):  # where the IPL should be, or where fluid has lifted it to
+            level = 0.0
+            for k in range(max(top, 0), top + 17):
+                level += peek(coarse, (s, k)) / 17
+            inner = max(inner, level - 0.05 * (top < z - 29))
         peaks[s], standing[s], cover[s] = peak, peak - max(over, under), min(rise / 0.09, (inner - vitreous) / 0.05, 2)
     return peaks, standing, cover
 

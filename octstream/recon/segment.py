@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from octstream.recon.boundaries import BRUCH, ILM, NEAR, first_look, second_look
+from octstream.recon.boundaries import BRUCH, ILM, INL_OPL, IPL_INL, IS_OS, NEAR, OPL_ONL, first_look, second_look
 from octstream.recon.jit import kernel
 from octstream.recon.noise import Noise
-from octstream.recon.outline import UNIT_UM, find_outline
+from octstream.recon.outline import UNIT_UM, Outline, find_outline
 from octstream.recon.paths import quantile, smooth
 from octstream.recon.plane import blurred, sheet
 from octstream.recon.resample import strips
@@ -53,10 +53,20 @@ def segment(ascans: np.ndarray, noise: Noise, samples: float, depth_um: float | 
         return None
     if outline.flipped:
         image = _normalised(ascans, floor, gains, True)
+    rows = first_look(image, outline, sigma / contrast)
     seen = np.array([outline.has_ilm, *[outline.has_band] * 7])
-    return Layers(
-        first_look(image, outline, sigma / contrast), seen, ascans.shape[1], outline.flipped, outline.unit, gains
-    )
+    seen[IPL_INL : OPL_ONL + 1] &= ~_in_fluid(image, rows, outline)
+    return Layers(rows, seen, ascans.shape[1], outline.flipped, outline.unit, gains)
+
+
+def _in_fluid(image: np.ndarray, rows: np.ndarray, outline: Outline) -> np.ndarray:
+    """The strips of a swollen retina whose OPL was drawn through empty space, for want of one."""
+    swollen = rows[IS_OS] - rows[ILM] > 66 * outline.unit
+    if not swollen.any():
+        return swollen
+    places = np.rint(np.linspace(rows[INL_OPL], rows[OPL_ONL], 5)).astype(int).clip(0, image.shape[1] - 1)
+    opl = smooth(image[np.arange(len(image)), places].mean(axis=0, dtype=float), 1.0)
+    return swollen & (opl < outline.vitreous + 0.1)
 
 
 def refine(layers: Layers, image: np.ndarray, strip_width: int) -> Layers:

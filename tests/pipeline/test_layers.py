@@ -55,6 +55,20 @@ def test_fluid_stays_dark_and_inside_the_retina():
     assert miss(result.boundaries[2, [0, 5, 7]], truth[[0, 5, 7]]) < 0.6
 
 
+def test_a_retina_lifted_by_a_dome_of_fluid_keeps_its_boundaries_out_of_the_fluid():
+    eye = replace(EYE, drusen=0, depth=450)
+    clean, truth, rows = eye.clean(0), eye.boundaries(0), np.arange(450)[:, None]
+    lift = np.rint(90 * np.clip(1 - (np.arange(640) / 160 - 2) ** 2, 0, 1)).astype(int)
+    floor = truth[4].astype(int) + 4
+    lifted = np.where(rows < floor, np.take_along_axis(clean, np.minimum(rows + lift, 449), axis=0), clean)
+    lifted[(rows < floor) & (rows >= floor - lift)] = 86
+    lifted = np.where(rows < floor, lifted, 86 + (lifted - 86) * (1 - lift / 250))  # and it dims what lies below
+    found = octstream.enhance(Phantom.speckled(lifted, np.random.default_rng(0))).boundaries[0]
+    assert miss(found[0], truth[0] - lift) < 1.5 and miss(found[7], truth[7]) < 1
+    assert np.isfinite(found[:, lift == 0]).all()
+    assert (found[2:5] > floor - lift + 6).mean() < 0.03  # they are in the tissue above it, or are not reported
+
+
 @pytest.mark.parametrize("seed", [101, 104, 105])
 def test_the_nerve_head_has_an_ilm_and_no_layers(seed):
     eye = replace(EYE, seed=seed, nerve_head=True, drusen=0, depth=400)
