@@ -101,13 +101,15 @@ cases = together(
 def load_recipe(
     profile: str, method: str, strength: float | None, reference: Path | None, axes: str | None
 ) -> "Recipe":
-    import numpy as np
-
-    from octstream.files import open_scan
     from octstream.pipeline.recipe import Recipe
 
     if reference is None:
         return Recipe.load(profile, method, strength)
+
+    import numpy as np
+
+    from octstream.files import open_scan
+
     with open_scan(reference, axes=axes) as scan:
         return Recipe.load(profile, method, strength, np.asarray(scan))
 

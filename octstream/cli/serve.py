@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from octstream.cli.options import METHODS, load_recipe
 from octstream.daemon.settings import Settings
 from octstream.errors import InputError
 
@@ -77,7 +78,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @_setting("http", "Where to serve the viewer, /healthz and /metrics.", metavar="HOST:PORT")
 @_setting("store", "The folder for the scans.", type=click.Path(file_okay=False, path_type=Path))
 @_setting("profile", "A shipped profile's name, or a path.", metavar="PROFILE")
-@_setting("method", "How to denoise.", type=click.Choice(["ssr", "msbtd"], case_sensitive=False))
+@_setting("method", "How to denoise.", type=METHODS)
 @_setting("strength", "Above 1 is smoother; below 1 keeps more detail and noise.", type=Amount(0, min_open=True))
 @_setting(
     "reference", "The averaged B-scan, or stack of repeats, that MSBTD learns from.", type=click.Path(path_type=Path)
@@ -124,20 +125,12 @@ def leave(code: int) -> NoReturn:
 
 def start(settings: Settings) -> "Service":
     """Set this process up as a daemon: its logs, its signals and its service, ready to run."""
-    import numpy as np
-
     from octstream.daemon import logs
     from octstream.daemon.service import Service
-    from octstream.pipeline.recipe import Recipe
 
     logs.configure()
-    reference = None
-    if settings.reference:
-        from octstream.files import open_scan
-
-        with open_scan(settings.reference) as scan:
-            reference = np.asarray(scan)
-    service = Service(settings, Recipe.load(settings.profile, settings.method, settings.strength, reference))
+    recipe = load_recipe(settings.profile, settings.method, settings.strength, settings.reference, None)
+    service = Service(settings, recipe)
     sys.setswitchinterval(0.001)  # a thread that returns from a kernel or a write should not wait 5 ms for the GIL
     for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
         if hasattr(signal, name):
