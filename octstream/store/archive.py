@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from octstream.errors import InputError
-from octstream.store.disk import FOLDER_MODE, PARTIAL, private, sync_folder, write_whole
+from octstream.store.disk import FOLDER_MODE, PARTIAL, append_entry, sync_folder, write_whole
 from octstream.store.reader import read_attributes
 
 SUFFIX = ".ome.zarr"
@@ -148,10 +148,7 @@ class Archive:
     def retire(self, path: Path, finished: Mapping[str, Any] | None = None) -> None:
         """Take a store off the open list, entering its summary in the journal if it was finished."""
         if finished:
-            with open(self._books / "journal", "ab", opener=private) as journal:
-                journal.write(b"\n" + json.dumps(finished).encode() + b"\n")  # the first ends any torn line
-                journal.flush()
-                os.fsync(journal.fileno())
+            append_entry(self._books / "journal", finished)
         self._summaries.pop(path.name, None)
         self._marker(path).unlink(missing_ok=True)
 

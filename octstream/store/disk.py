@@ -1,9 +1,10 @@
 """Files that appear whole or not at all, and that can be forced onto the disk."""
 
+import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,14 @@ def write_whole(path: str, *parts: Any, durable: bool = False) -> None:
         with suppress(OSError):
             os.unlink(partial)
         raise
+
+
+def append_entry(path: Path, entry: Mapping[str, Any]) -> None:
+    """Add a line of JSON to a file, and force it onto the disk."""
+    with open(path, "ab", opener=private) as file:
+        file.write(b"\n" + json.dumps(entry).encode() + b"\n")  # the first ends any torn line
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _replace(partial: str, path: str) -> None:

@@ -5,7 +5,6 @@ A scan is entered as begun before its first frame, and as taken once the daemon 
 
 import glob
 import json
-import os
 import threading
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from octstream.errors import InputError
 from octstream.store.archive import BOOKS, SUFFIX, safe_stem
-from octstream.store.disk import private
+from octstream.store.disk import append_entry
 from octstream.store.reader import StoredVolume, read_attributes
 from octstream.stream.watch_exports import Export, Files, Stamp
 from octstream.stream.wire import Reply
@@ -54,7 +53,7 @@ class Ledger:
         with self._lock:
             if export.mark in self._begun:
                 return True
-            self._append({"mark": export.mark})
+            append_entry(self._path, {"mark": export.mark})
             self._begun.add(export.mark)
             return False
 
@@ -100,10 +99,4 @@ class Ledger:
             self._begun.discard(export.mark)
             del self._unconfirmed[export.mark]
             with suppress(OSError):  # it stays begun, and the next start finds it in its store
-                self._append({"mark": export.mark, "files": export.files})
-
-    def _append(self, entry: dict[str, object]) -> None:
-        with open(self._path, "ab", opener=private) as file:
-            file.write(b"\n" + json.dumps(entry).encode() + b"\n")  # the first ends any torn line
-            file.flush()
-            os.fsync(file.fileno())
+                append_entry(self._path, {"mark": export.mark, "files": export.files})
