@@ -10,7 +10,7 @@ from pathlib import Path
 from octstream.errors import InputError
 from octstream.files import SeveralVolumes, folders, open_scan
 from octstream.files.bscans import bare_name, is_store
-from octstream.files.opening import format_of
+from octstream.files.opening import format_of, is_dicom
 
 RECEIPTS = ".octstream"  # in a folder of outputs: what each was made from
 
@@ -86,7 +86,7 @@ def _dicom_runs(paths: list[Path]) -> list[list[Path]]:
     files = []
     for path in paths:
         with suppress(OSError):
-            files += [path] * (path.is_file() and format_of(path) in (".dcm", ".dicom"))
+            files += [path] * (path.is_file() and is_dicom(path))
     if len(files) < 2:
         return []
     from octstream.files.dicom_series import slice_runs

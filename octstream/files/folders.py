@@ -30,7 +30,7 @@ def _places(paths: Sequence[Path]) -> list[float]:
     parts = [re.split(r"(-?\d+(?:\.\d+)?)", str(path.parent / path.stem).casefold()) for path in paths]
     if len({tuple(each[::2]) for each in parts}) != 1:
         return []
-    varying = _varying(each[1::2] for each in parts)
+    varying = varying_numbers(each[1::2] for each in parts)
     if len(varying) != 1:
         return []
     hyphen = all(number.startswith("-") for number in varying[0])  # as in scan-1, scan-2
@@ -38,7 +38,7 @@ def _places(paths: Sequence[Path]) -> list[float]:
     return places if len(set(places)) == len(places) else []  # 1.1 beside 1.10 is a count, and no decimal
 
 
-def _varying(numbers: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+def varying_numbers(numbers: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
     return [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]
 
 
@@ -124,7 +124,7 @@ def check_names(members: Sequence[Path]) -> list[str]:
         )
     if count == 1:
         return ["the images are not numbered, so they are taken in the order of their names"] * (len(members) > 1)
-    *outer, inner = _varying(re.findall(r"\d+", stem) for stem in stems)
+    *outer, inner = varying_numbers(re.findall(r"\d+", stem) for stem in stems)
     runs = [list(run) for _, run in groupby(range(len(members)), lambda n: [column[n] for column in outer])]
     if 1 < len(runs) < len(members) and len({inner[run[0]] for run in runs}) == 1:
         raise InputError(

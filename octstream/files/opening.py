@@ -34,9 +34,13 @@ def format_of(path: Path) -> str | None:
         return ".dcm" if file.read(132)[128:] == b"DICM" and path.name.upper() != "DICOMDIR" else None
 
 
+def is_dicom(path: Path) -> bool:
+    return format_of(path) in (".dcm", ".dicom")
+
+
 def dicom_slices(paths: Sequence[Path]) -> list[Path]:
     """The DICOM files among these, unless they are images with at most one such file beside them."""
-    files = [path for path in paths if path.is_file() and format_of(path) in (".dcm", ".dicom")]
+    files = [path for path in paths if path.is_file() and is_dicom(path)]
     images = [path for path in paths if path.suffix.lower() in folders.IMAGES]
     if images and len(files) > 1:
         raise InputError(

@@ -22,7 +22,7 @@ import structlog
 from octstream.errors import InputError
 from octstream.files import SeveralVolumes, folders, open_scan
 from octstream.files.bscans import bare_name, is_store
-from octstream.files.opening import format_of
+from octstream.files.opening import format_of, is_dicom
 
 if TYPE_CHECKING:
     from octstream.stream.watch_ledger import Ledger
@@ -154,7 +154,7 @@ class Exports:
             path = self._root / name
             try:
                 kind = "zarr" if path.is_dir() else "volume" if format_of(path) else "other"
-                if kind == "volume" and (_is_image(name) or _is_dicom(path)) and not _is_stack(path):
+                if kind == "volume" and (_is_image(name) or is_dicom(path)) and not _is_stack(path):
                     kind = "image" if _is_image(name) else "dicom"
             except OSError:
                 return self._guess(name)  # locked for now
@@ -164,7 +164,7 @@ class Exports:
     def _guess(self, name: str) -> str:
         """The kind of a file that is still being written. If it may be a slice, its volume waits for it."""
         with suppress(OSError):
-            return "image" if _is_image(name) else "dicom" if _is_dicom(self._root / name) else "other"
+            return "image" if _is_image(name) else "dicom" if is_dicom(self._root / name) else "other"
         return "other"
 
     def _volumes(self, new: Files, kind: str) -> list[Export]:
@@ -188,10 +188,6 @@ class Exports:
 
 def _is_image(name: str) -> bool:
     return name.lower().endswith(folders.IMAGES)
-
-
-def _is_dicom(path: Path) -> bool:
-    return format_of(path) in (".dcm", ".dicom")
 
 
 def _is_stack(path: Path) -> bool:
@@ -221,7 +217,7 @@ def _runs(names: list[str]) -> list[list[str]]:
         forms[re.sub(r"\d+", "#", path.name.casefold())][path.as_posix()] = re.findall(r"\d+", path.name)
     runs = defaultdict(list)
     for form, numbered in forms.items():
-        varying = [column for column in zip(*numbered.values(), strict=True) if len(set(column)) > 1]
+        varying = folders.varying_numbers(numbered.values())
         starts_over = len(varying) > 1 and len(set(varying[-1])) < len(numbered)
         for n, name in enumerate(numbered):
             runs[form, *(column[n] for column in varying[:-1] if starts_over)].append(name)
