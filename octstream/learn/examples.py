@@ -13,7 +13,7 @@ from octstream.recon.layout import survey
 from octstream.recon.noise import Noise, measure
 from octstream.recon.plane import as_plane, blur, plane
 from octstream.recon.register import Target
-from octstream.recon.resample import strips
+from octstream.recon.resample import binned
 from octstream.recon.warp import warp
 from octstream.scan import BRIGHT, DARK, Acquisition
 
@@ -138,7 +138,7 @@ def _shown(bscan: BScan, binning: tuple[int, int]) -> np.ndarray:
 
 
 def _binned(image: np.ndarray, binning: tuple[int, int]) -> np.ndarray:
-    return image if binning == (1, 1) else strips(strips(as_plane(image), binning[1]), binning[0])
+    return image if binning == (1, 1) else binned(as_plane(image), binning)
 
 
 def _agreement(clean: np.ndarray, noisy: np.ndarray, where: np.ndarray, unit: float, skipped: int) -> float:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from octstream.recon.jit import kernel
-from octstream.recon.plane import blurred, sheet
+from octstream.recon.plane import blurred, sheet, take_away
 from octstream.recon.settings import Background
 from octstream.recon.simd import LANES, higher, load, lower, store
 from octstream.recon.taps import gaussian
@@ -58,9 +58,7 @@ def _separate(
 
     # A floater or a membrane is as dark as the vitreous on the whole, but stands out from its surroundings.
     departure = _smooth_between(cells, tissue, down, across)
-    for z in range(depth):
-        for x in range(0, width, LANES):
-            store(departure, (z, x), load(cells, (z, x)) - load(departure, (z, x)))
+    take_away(cells, departure)  # its sign is lost in the square
     energy = blurred(departure, _FINE_DOWN, _FINE_ACROSS, 1)
     for z in range(depth):
         for x in range(0, width, LANES):
@@ -89,7 +87,10 @@ def _separate(
             rest = load(cells, (z, x)) - load(background, (z, x)) + _OWN_TEXTURE * load(peculiar, (z, x))
             store(departure, (z, x), rest * (1 - load(tissue, (z, x))))
     texture = blurred(departure, _TEXTURE, _TEXTURE, 0)
-    energy = blurred(blurred(departure, _TEXTURE, _TEXTURE, 1), _NEARBY, _WIDE, 0)
+    for z in range(depth):
+        for x in range(0, width, LANES):
+            store(departure, (z, x), load(texture, (z, x)) * load(texture, (z, x)))
+    energy = blurred(departure, _NEARBY, _WIDE, 0)
     for z in range(depth):
         for x in range(0, width, LANES):
             share = load(energy, (z, x)) / (load(energy, (z, x)) + texture_noise * load(variance, (z, x)))

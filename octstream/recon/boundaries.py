@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from octstream.recon import taps
-from octstream.recon.jit import kernel
+from octstream.recon.jit import kernel, variable
 from octstream.recon.outline import THICKNESS, Outline
 from octstream.recon.paths import smooth, trace
 
@@ -73,13 +73,13 @@ def second_look(image: np.ndarray, rows: np.ndarray, unit: float) -> np.ndarray:
 def _find(
     image: np.ndarray,
     tables: Tables,
-    k: float,  # numba would compile this again for each constant int
+    k: int,
     guide: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
     expected: np.ndarray,
 ) -> np.ndarray:
-    filters, lengths, costs = tables[0][int(k)], tables[1][int(k)], tables[2][int(k)]
+    filters, lengths, costs = tables[0][k], tables[1][k], tables[2][k]
     return trace(image, guide, low, high, expected, filters[0, : lengths[0]], filters[1, : lengths[1]], costs)
 
 
@@ -93,7 +93,7 @@ def _first_look(
     guide = smooth(top, 1.0)
     for s in range(count):
         low[s], high[s] = guide[s] - 4 * u, guide[s] + 3 * u
-    ilm = _find(image, tables, float(ILM), guide, low, high, guide)
+    ilm = _find(image, tables, variable(ILM), guide, low, high, guide)
     for s in range(count):
         if top[s] < u:  # above the frame the ILM is not reported, but the layers below it are placed by it
             ilm[s] = min(middle[s] - 0.9 * THICKNESS * u, -1)
@@ -102,18 +102,18 @@ def _first_look(
     guide = smooth(band, 2.0)
     for s in range(count):
         low[s], high[s] = max(guide[s] - 22 * u, ilm[s] + 2 * u), guide[s] + u
-    is_os = _find(image, tables, float(IS_OS), guide, low, high, guide)
+    is_os = _find(image, tables, variable(IS_OS), guide, low, high, guide)
 
     guide = smooth(band, 6.0)  # Bruch's membrane runs on under drusen
     for s in range(count):
         low[s], high[s] = is_os[s] + 7 * u, is_os[s] + 50 * u
-    bruch = _find(image, tables, float(BRUCH), guide, low, high, guide)
+    bruch = _find(image, tables, variable(BRUCH), guide, low, high, guide)
 
     guide, upper, lower = smooth(is_os, 1.5), smooth(is_os, 3.0), smooth(bruch, 3.0)
     for s in range(count):
         low[s], high[s] = is_os[s] + 3 * u, min(bruch[s] - 2.5 * u, is_os[s] + 14 * u)
         expected[s] = guide[s] + 0.42 * min(lower[s] - upper[s], 20 * u)
-    os_rpe = _find(image, tables, float(OS_RPE), guide, low, high, expected)
+    os_rpe = _find(image, tables, variable(OS_RPE), guide, low, high, expected)
 
     # The inner layers follow the ILM into the pit and thin to nothing there, as the ONL thickens.
     surface, base, rims = smooth(ilm, 1.5), smooth(is_os, 4.0), np.empty(count)
@@ -128,7 +128,7 @@ def _first_look(
         above = max(height - onl, 0.12 * height)
         above = min(above, 34 * u + 0.15 * above)  # what swells a retina far beyond that is fluid below these layers
         guide[s], low[s], high[s] = surface[s] + above, ilm[s] + u, is_os[s] - 6 * u
-    inner = [_find(image, tables, float(OPL_ONL), guide, low, high, guide)]
+    inner = [_find(image, tables, variable(OPL_ONL), guide, low, high, guide)]
 
     # The OPL and then the INL: so many units thick, or that share of the room that is left.
     for k, usual, share in ((INL_OPL, 6.0, 0.22), (IPL_INL, 7.5, 0.33)):
@@ -139,13 +139,13 @@ def _first_look(
             thickness = min(share * (guide[s] - surface[s]), usual * u)
             low[s], high[s] = max(ilm[s], below[s] - 2.5 * usual * u), below[s] - 0.35 * thickness
             expected[s] = guide[s] - thickness
-        inner.append(_find(image, tables, float(k), guide, low, high, expected))
+        inner.append(_find(image, tables, variable(k), guide, low, high, expected))
 
     base = smooth(inner[2], 2.0)
     for s in range(count):
         spare = 0.3 * max(base[s] - surface[s], 0)
         low[s], high[s], expected[s] = ilm[s] + min(spare, 1.5 * u), inner[2][s] - spare, surface[s] + 2 * u
-    nfl_gcl = _find(image, tables, float(NFL_GCL), smooth(ilm, 1.0), low, high, expected)
+    nfl_gcl = _find(image, tables, variable(NFL_GCL), smooth(ilm, 1.0), low, high, expected)
 
     rows = np.empty((8, count))
     for k, curve in enumerate((ilm, nfl_gcl, inner[2], inner[1], inner[0], is_os, os_rpe, bruch)):
@@ -165,7 +165,7 @@ def _second_look(image: np.ndarray, old: np.ndarray, reach: float, tables: Table
                 high[s] = min(old[k, s] + 4 * reach, old[IS_OS, s] - 2 * reach)
             elif k < BRUCH:
                 high[s] = min(high[s], old[k + 1, s])
-        curve = _find(image, tables, float(k), smooth(old[k], 1.0), low, high, old[k])
+        curve = _find(image, tables, variable(k), smooth(old[k], 1.0), low, high, old[k])
         for s in range(count):
             rows[k, s] = curve[s]
     return rows

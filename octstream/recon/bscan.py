@@ -14,7 +14,7 @@ from octstream.recon.hidden import fill_hidden, hide_markers, hide_outside, hide
 from octstream.recon.jit import kernel
 from octstream.recon.noise import Noise
 from octstream.recon.plane import as_plane
-from octstream.recon.resample import strip_width, strips, widen
+from octstream.recon.resample import binned, strip_width, strips, widen
 from octstream.recon.simd import LANES, higher, load, lower, nearest, store
 from octstream.scan import Acquisition
 
@@ -67,11 +67,11 @@ def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | Non
     encoding = encoding or Encoding(linear, _binning(image))
     hidden = np.isnan(image) if count else None
     if encoding.binning != (1, 1):
-        noise = noises.measure(_binned(image, encoding.binning))
+        noise = noises.measure(binned(image, encoding.binning))
     if hidden is not None:
         fill_hidden(image, hidden, min(max(noise.floor, -_SANE), _SANE))
     if encoding.binning != (1, 1):
-        image = _binned(image, encoding.binning)
+        image = binned(image, encoding.binning)
     return BScan(image, strips(image, strip_width(image.shape[1])), noise, encoding, frame, hidden, (low, high))
 
 
@@ -139,11 +139,7 @@ def _binning(image: np.ndarray) -> tuple[int, int]:
         for grain, side, fewest in zip(noises.grain(image), image.shape, _FEWEST, strict=True)
     )
     if (rows, columns) != (1, 1):
-        noise = noises.measure(_binned(image, (rows, columns)))
+        noise = noises.measure(binned(image, (rows, columns)))
         if noise.sigmas[0] < 0.04 * (noise.peak - noise.floor):
             return 1, 1  # too clean to tell speckle from texture
     return rows, columns
-
-
-def _binned(image: np.ndarray, binning: tuple[int, int]) -> np.ndarray:
-    return strips(strips(image, binning[1]), binning[0])

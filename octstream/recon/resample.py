@@ -25,6 +25,11 @@ def strips(image: np.ndarray, width: int, scratch: str | None = None) -> np.ndar
     return result
 
 
+def binned(image: np.ndarray, binning: tuple[int, int]) -> np.ndarray:
+    """The mean of each block of so many rows and columns of a plane."""
+    return strips(strips(image, binning[1]), binning[0])
+
+
 @kernel
 def strips_into(image: np.ndarray, width: int, result: np.ndarray) -> None:
     depth, columns = image.shape
