@@ -12,8 +12,9 @@ setup: .venv/installed .venv/kernels
 	touch $@
 
 # numba's cache misses an edit to a function that a kernel takes from another file.
-.venv/kernels: $(wildcard octstream/recon/*.py) | .venv/installed
-	rm -f octstream/recon/__pycache__/*.nb[ic]
+KERNELS := $(addprefix octstream/,kernels prepare segment denoise)
+.venv/kernels: $(shell find $(KERNELS) -name '*.py') | .venv/installed
+	find $(KERNELS) -name '*.nb[ic]' -delete
 	touch $@
 
 demo: setup
@@ -26,3 +27,4 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache

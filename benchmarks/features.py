@@ -16,10 +16,10 @@ import tifffile
 from PIL import Image
 
 import octstream
-from octstream.bench.scan import Sweep
+from octstream.denoise.msbtd.dictionaries import learn_reference
 from octstream.files import open_scan
-from octstream.pipeline.dictionaries import learn_reference
 from octstream.simulate.phantom import Phantom
+from octstream.tasks.bench.scan import Sweep
 
 SIZES = [(1, (256, 256), "u1"), (100, (256, 256), "u1"), (1000, (256, 256), "u1")]
 SIZES += [(100, (450, 900), "u1"), (1000, (450, 900), "u1"), (100, (1024, 2048), "u2")]

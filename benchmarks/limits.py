@@ -5,12 +5,12 @@ import timeit
 import numba
 import numpy as np
 
-from octstream.learn.profile import Profile
-from octstream.recon.coding import add_coded
-from octstream.recon.fuse import fuse
-from octstream.recon.plane import as_plane, blur
-from octstream.recon.search import nonlocal_average
-from octstream.recon.simd import LANES, load, splat, store, total
+from octstream.denoise.fuse import fuse
+from octstream.denoise.search import nonlocal_average
+from octstream.denoise.ssr.coding import add_coded
+from octstream.kernels.plane import as_plane, blur
+from octstream.kernels.simd import LANES, load, splat, store, total
+from octstream.pipeline.profile import Profile
 
 SHAPE = 220, 900  # the rows of a 450×900 frame that have tissue
 VECTORS = SHAPE[0] * -(-SHAPE[1] // LANES)

@@ -4,27 +4,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from octstream.errors import InputError as InputError
+    from octstream.model.errors import InputError as InputError
     from octstream.pipeline.offline import Result as Result
     from octstream.pipeline.offline import enhance as enhance
     from octstream.store.reader import open as open
-    from octstream.stream.published import PreviewMessage as PreviewMessage
-    from octstream.stream.published import SliceMessage as SliceMessage
-    from octstream.stream.published import StatusMessage as StatusMessage
-    from octstream.stream.published import VolumeMessage as VolumeMessage
-    from octstream.stream.sender import DeliveryError as DeliveryError
-    from octstream.stream.sender import Sender as Sender
-    from octstream.stream.subscriber import Subscriber as Subscriber
+    from octstream.wire.published import PreviewMessage as PreviewMessage
+    from octstream.wire.published import SliceMessage as SliceMessage
+    from octstream.wire.published import StatusMessage as StatusMessage
+    from octstream.wire.published import VolumeMessage as VolumeMessage
+    from octstream.wire.sender import DeliveryError as DeliveryError
+    from octstream.wire.sender import Sender as Sender
+    from octstream.wire.subscriber import Subscriber as Subscriber
 
 __version__ = "0.1.0"
 
 # Loaded on first use, so that a program which only sends frames never pays for numba.
 _HOMES = {
-    "DeliveryError": "octstream.stream.sender",
-    "Sender": "octstream.stream.sender",
-    "Subscriber": "octstream.stream.subscriber",
-    **dict.fromkeys(("PreviewMessage", "SliceMessage", "StatusMessage", "VolumeMessage"), "octstream.stream.published"),
-    "InputError": "octstream.errors",
+    "DeliveryError": "octstream.wire.sender",
+    "Sender": "octstream.wire.sender",
+    "Subscriber": "octstream.wire.subscriber",
+    **dict.fromkeys(("PreviewMessage", "SliceMessage", "StatusMessage", "VolumeMessage"), "octstream.wire.published"),
+    "InputError": "octstream.model.errors",
     "Result": "octstream.pipeline.offline",
     "enhance": "octstream.pipeline.offline",
     "open": "octstream.store.reader",

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from octstream.learn.profile import ARRAYS_FILE, Profile, Settings, locate, shipped
-from octstream.learn.train import Example, train
-from octstream.pipeline.cores import cores
-from octstream.scan import BRIGHT
+from octstream.kernels.cores import cores
+from octstream.model.scan import BRIGHT
+from octstream.pipeline.profile import ARRAYS_FILE, Profile, Settings, locate, shipped
 from octstream.simulate.phantom import FLOOR_LEVEL, Phantom
+from octstream.tasks.train.dictionaries import Example, train
 
 EYES = 24
 

@@ -15,7 +15,7 @@ from octstream.cli.keys import keys
 from octstream.cli.replay import replay
 from octstream.cli.serve import serve
 from octstream.cli.train import train
-from octstream.errors import InputError
+from octstream.model.errors import InputError
 
 
 class BadInput(click.ClickException):

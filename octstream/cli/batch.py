@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from octstream.cli import options
-from octstream.errors import InputError
+from octstream.model.errors import InputError
 
 
 @click.command()
@@ -41,10 +41,11 @@ def batch(
     Run it again to resume. A bad file does not stop it, but makes it exit 1 at the end. The single images of a
     folder are the slices of one volume, or with `--pattern unrelated` a scan each.
     """
-    from octstream.archive.batch import Batch, run_here, run_on_cluster
-    from octstream.archive.finding import find_scans
-    from octstream.archive.reading import Reading
-    from octstream.scan import Acquisition
+    from octstream.files.finding import find_scans
+    from octstream.model.scan import Acquisition
+    from octstream.pipeline.warm_up import warm_up
+    from octstream.tasks.batch import Batch, run_here, run_on_cluster
+    from octstream.tasks.reading import Reading
 
     options.stop_cleanly()
     start, reading = time.perf_counter(), Reading(**settings)
@@ -66,7 +67,7 @@ def batch(
             click.echo(f"{named(found)} -> {output / work.output(found).relative_to(work.folder)}")
         return
     if not scheduler:
-        recipe.warm_up(options.say_compiling)
+        warm_up(recipe, options.say_compiling)
     outcomes = []
     running: Any = run_on_cluster(work, scans, scheduler) if scheduler else run_here(work, scans, threads)
     with closing(running):

@@ -39,18 +39,19 @@ def bench(
     """Find the A-scan rate that this machine sustains, with a real daemon and the phantom."""
     import numpy as np
 
-    from octstream.bench.live import stream
-    from octstream.bench.scan import Sweep
-    from octstream.bench.timing import peer_seconds, stage_seconds
-    from octstream.pipeline.cores import cores
+    from octstream.kernels.cores import cores
+    from octstream.model.scan import Acquisition, check_frame
     from octstream.pipeline.recipe import Recipe
-    from octstream.scan import Acquisition, check_frame
+    from octstream.pipeline.warm_up import warm_up
+    from octstream.tasks.bench.live import stream
+    from octstream.tasks.bench.scan import Sweep
+    from octstream.tasks.bench.timing import peer_seconds, stage_seconds
 
     options.stop_cleanly()
     check_frame(shape, np.dtype(dtype))
     recipe, acquisition, threads = Recipe.load(profile, method), Acquisition(upsample), threads or cores()
     recipe.check(acquisition)
-    recipe.warm_up(options.say_compiling)
+    warm_up(recipe, options.say_compiling)
     scan = Sweep(slices or 200, shape, np.dtype(dtype))
     click.echo(f"{shape[0]}×{shape[1]} {dtype}, {method}, profile {profile}, upsample {upsample}, {threads} threads")
 

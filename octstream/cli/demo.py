@@ -10,7 +10,7 @@ import click
 
 from octstream.cli.serve import leave, start
 from octstream.daemon.settings import Settings
-from octstream.stream.ports import free_address
+from octstream.wire.ports import free_address
 
 if TYPE_CHECKING:
     from octstream.daemon.service import Service
@@ -60,7 +60,7 @@ def demo(once: bool, store: Path, volumes: int, slices: int, browser: bool) -> N
 
 def _scan(service: "Service", volumes: int, slices: int, rate: float | None) -> None:
     from octstream.simulate.scanner import patient, scan
-    from octstream.stream.sender import Sender
+    from octstream.wire.sender import Sender
 
     with Sender(service.settings.source) as sender:
         for number in range(volumes):

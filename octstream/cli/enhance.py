@@ -33,8 +33,8 @@ def enhance(
     INPUT is a TIFF stack, an image, a folder or pattern of images, .npy, Zarr, .raw, DICOM or a vendor's file.
     OUTPUT ends in .ome.zarr, which also holds the raw frames and the layers, or in .tif, .npy or .dcm.
     """
-    from octstream.archive.enhancing import enhance_file
-    from octstream.archive.reading import Reading
+    from octstream.tasks.enhance import enhance_file
+    from octstream.tasks.reading import Reading
 
     options.stop_cleanly()
     start = time.perf_counter()

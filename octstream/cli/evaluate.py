@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from octstream.cli import options
-from octstream.errors import InputError
+from octstream.model.errors import InputError
 
 
 @click.command()
@@ -49,17 +49,17 @@ def evaluate(
       octstream evaluate study/* --noisy 1,2,test,3,4 --profile default --profile mine
       octstream evaluate noisy/*.tif --average "clean/{case}.tif" --compare "bm3d=bm3d/{case}.png"
     """
-    from octstream.evaluate.scoring import Trial
-    from octstream.evaluate.study import REPORT, evaluate
-    from octstream.evaluate.tables import FEWEST_CASES, aligned
     from octstream.files.bscans import overlaid
     from octstream.files.cases import find_cases
+    from octstream.model.scan import Acquisition
     from octstream.pipeline.recipe import Recipe
-    from octstream.scan import Acquisition
+    from octstream.tasks.evaluate.scoring import Trial
+    from octstream.tasks.evaluate.study import REPORT, evaluate
+    from octstream.tasks.evaluate.tables import FEWEST_CASES, aligned
 
     options.stop_cleanly()
     layout = {name: settings.pop(name) for name in ("axes", "shape", "dtype", "offset", "series")}
-    said = {name: settings.pop(name) for name in ("spacing_um", "scale", "range", "pattern")}
+    declared = {name: settings.pop(name) for name in ("spacing_um", "scale", "range", "pattern")}
     short = len({Path(profile).name for profile in profiles}) == len(set(profiles))
     recipes = {
         f"{method} {Path(profile).name if short else profile}": Recipe.load(profile, method, strength)
@@ -67,7 +67,7 @@ def evaluate(
         for profile in profiles
     }
     for recipe in recipes.values():
-        recipe.check(overlaid(Acquisition(settings["upsample"]), **said))
+        recipe.check(overlaid(Acquisition(settings["upsample"]), **declared))
     others: dict[str, str] = {}
     for given in compare:
         label, _, name = given.partition("=")
@@ -78,7 +78,7 @@ def evaluate(
     cases = find_cases(paths, noisy, average)
     tables, cautions = evaluate(
         cases,
-        Trial(recipes, others, layout=layout, said=said, **settings),
+        Trial(recipes, others, layout=layout, declared=declared, **settings),
         folder,
         overwrite=overwrite,
         threads=threads,

@@ -13,7 +13,7 @@ def keys(folder: Path, clients: tuple[str, ...]) -> None:
 
     Run it again to add a client; nothing is replaced. To shut one out, delete its file from FOLDER/allowed.
     """
-    from octstream.stream.keys import make_keys
+    from octstream.wire.keys import make_keys
 
     for path in make_keys(folder, clients or ("scanner", "subscriber")):
         click.echo(f"made {path}")

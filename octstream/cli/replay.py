@@ -29,16 +29,16 @@ def replay(
 
     INPUT is anything that `enhance` reads. The profile and the method are those of the daemon.
     """
-    from octstream.archive.reading import Reading
-    from octstream.stream.sender import Sender, paced
+    from octstream.tasks.reading import Reading
+    from octstream.wire.sender import Sender, paced
 
     reading = Reading(**settings)
     with reading.open(source) as scan:
         frames, count = reading.frames(scan)
         options.caution(scan.cautions, source)
         volume = volume or scan.name
-        said = asdict(scan.acquisition) | {"count": count, "meta": scan.store_meta or None}
-        fields = {name: value for name, value in said.items() if value is not None}
+        declared = asdict(scan.acquisition) | {"count": count, "meta": scan.store_meta or None}
+        fields = {name: value for name, value in declared.items() if value is not None}
         total = sum(map(frames.count, frames.held()))
         held = ((index, frames.read(index)) for index in sorted(frames.held()))
         bscans = ((index, repeat, max(run) + 1, run[repeat]) for index, run in held for repeat in sorted(run))

@@ -12,7 +12,7 @@ import click
 
 from octstream.cli.options import METHODS, load_recipe
 from octstream.daemon.settings import Settings
-from octstream.errors import InputError
+from octstream.model.errors import InputError
 
 if TYPE_CHECKING:
     from octstream.daemon.service import Service

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from octstream.cli import options
-from octstream.errors import InputError
+from octstream.model.errors import InputError
 
 
 @click.command()
@@ -58,15 +58,15 @@ def train(
     from octstream.files.bscans import listed
     from octstream.files.cases import find_training_cases
     from octstream.files.outputs import check_output
-    from octstream.learn.profile import shipped
-    from octstream.pipeline.cores import cores
-    from octstream.recon.jit import on_compile
-    from octstream.training import corrections, profiles
-    from octstream.training.averages import Reading, open_averages
+    from octstream.kernels.cores import cores
+    from octstream.kernels.jit import on_compile
+    from octstream.pipeline.profile import shipped
+    from octstream.tasks.train import corrections, profiles
+    from octstream.tasks.train.averages import AverageOptions, open_averages
 
     options.stop_cleanly()
     layout = {name: reading.pop(name) for name in ("axes", "shape", "dtype", "offset", "series")}
-    said = {name: reading.pop(name) for name in ("spacing_um", "scale", "range")}
+    declared = {name: reading.pop(name) for name in ("spacing_um", "scale", "range")}
     settings, threads = profiles.starting_settings(like, factors), threads or cores()
     cases = find_training_cases(paths, noisy, average)
     inputs = [path for case in cases for path in (*case.noisy, case.average, boundaries) if path]
@@ -83,7 +83,7 @@ def train(
         return options.progress(items, total, unit)
 
     with (
-        open_averages(cases, Reading(layout=layout, said=said, **reading)) as averages,
+        open_averages(cases, AverageOptions(layout=layout, declared=declared, **reading)) as averages,
         on_compile(options.say_compiling),
     ):
         if boundaries:

@@ -4,12 +4,12 @@ import threading
 import time
 from collections import deque
 
-from octstream.stream.wire import BScan, End
+from octstream.wire.messages import End, Frame
 
 BUDGET = 32 * 2**20
 
 
-def _weight(message: BScan | End) -> int:
+def _weight(message: Frame | End) -> int:
     """Bytes. A small frame pins the 8 KiB block that ZeroMQ read it into, and `meta` swells when it is parsed."""
     if isinstance(message, End):
         return 2048 + len(message.volume)
@@ -21,25 +21,25 @@ class Inbox:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._queue: deque[tuple[float, BScan | End]] = deque()
+        self._queue: deque[tuple[float, Frame | End]] = deque()
         self._bytes = 0
         self._bounded = True
 
-    def put(self, message: BScan | End) -> None:
+    def put(self, message: Frame | End) -> None:
         with self._changed:
             self._queue.append((time.monotonic(), message))
             self._bytes += _weight(message)
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._bytes < BUDGET or not self._bounded)
 
-    def take(self, timeout: float) -> tuple[float, BScan | End | None]:
+    def take(self, timeout: float) -> tuple[float, Frame | End | None]:
         """The next message and when it came, or the present time and None."""
         with self._changed:
             if self._changed.wait_for(lambda: self._queue, timeout):
                 return self._queue.popleft()
             return time.monotonic(), None
 
-    def done(self, message: BScan | End) -> None:
+    def done(self, message: Frame | End) -> None:
         with self._changed:
             self._bytes -= _weight(message)
             self._changed.notify_all()

@@ -12,8 +12,8 @@ from octstream.daemon.metrics import Metrics
 from octstream.daemon.publisher import Publisher
 from octstream.daemon.schedule import Scheduler
 from octstream.daemon.volume import LiveVolume
-from octstream.store.archive import Archive, journal_size, summary
 from octstream.store.chunks import DamagedError
+from octstream.store.folder import StoreFolder, journal_size, summary
 
 SYNC_S, PROBE_S, WARN_S = 0.3, 1.0, 600.0
 RECONNECT_S = 1.0  # a volume is announced once, so after a restart subscribers get this long to come back
@@ -21,7 +21,7 @@ RECONNECT_S = 1.0  # a volume is announced once, so after a restart subscribers 
 
 class Keeper:
     def __init__(
-        self, archive: Archive, scheduler: Scheduler, publisher: Publisher, metrics: Metrics, warn_bytes: float
+        self, archive: StoreFolder, scheduler: Scheduler, publisher: Publisher, metrics: Metrics, warn_bytes: float
     ) -> None:
         self._archive, self._scheduler, self._publisher, self._metrics = archive, scheduler, publisher, metrics
         self._warn_bytes = warn_bytes

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import zmq
 
-from octstream.store.archive import Archive, journal_size
-from octstream.stream import wire
-from octstream.stream.keys import AllowList, attach
-from octstream.stream.published import SliceMessage
+from octstream.store.folder import StoreFolder, journal_size
+from octstream.wire import messages
+from octstream.wire.keys import AllowList, attach
+from octstream.wire.published import SliceMessage
 
 QUEUE_BYTES = 64 * 2**20  # for all subscribers together
 
@@ -21,7 +21,7 @@ QUEUE_BYTES = 64 * 2**20  # for all subscribers together
 class Publisher:
     """Any thread may publish."""
 
-    def __init__(self, context: zmq.Context, url: str, archive: Archive, allow: AllowList | None) -> None:
+    def __init__(self, context: zmq.Context, url: str, archive: StoreFolder, allow: AllowList | None) -> None:
         self._lock = threading.Lock()
         self._socket = context.socket(zmq.XPUB)  # a PUB that shows what is subscribed to
         self._socket.set(zmq.XPUB_VERBOSER, 1)
@@ -78,7 +78,7 @@ class Publisher:
         if self._queued_bytes > QUEUE_BYTES:
             self._shed()
         place = {"store": str(self._archive.folder), "store_id": self._archive.identity, "journal": self._journal}
-        parts = [*wire.pack(topic, {**fields, **place}), *payload]
+        parts = [*messages.pack(topic, {**fields, **place}), *payload]
         if not payload:
             self._socket.send_multipart(parts)
             return

@@ -16,10 +16,10 @@ from octstream.daemon.schedule import Scheduler
 from octstream.daemon.volume import LiveVolume
 from octstream.pipeline.recipe import Recipe
 from octstream.store import layout
-from octstream.store.archive import Archive
 from octstream.store.chunks import DamagedError
+from octstream.store.folder import StoreFolder
 from octstream.store.writer import VolumeWriter
-from octstream.stream.wire import BScan, End
+from octstream.wire.messages import End, Frame
 
 MAX_OPEN = 16
 FIRST_LENGTH = 256  # slices in a store whose `count` is unknown; it doubles as needed, and is trimmed at the end
@@ -31,7 +31,7 @@ class Recorder:
 
     def __init__(
         self,
-        archive: Archive,
+        archive: StoreFolder,
         recipe: Recipe,
         idle: float,
         inbox: Inbox,
@@ -44,7 +44,7 @@ class Recorder:
         self._inbox, self._scheduler, self._previews, self._metrics = inbox, scheduler, previews, metrics
         self._on_seal = on_seal
         self._open: dict[str, LiveVolume] = {}  # by the scanner's name, longest silent first
-        self._held: dict[str, deque[BScan | End]] = {}  # what the disk did not take, in order, for each name
+        self._held: dict[str, deque[Frame | End]] = {}  # what the disk did not take, in order, for each name
         self.heartbeat = time.monotonic()
 
     @property
@@ -107,7 +107,7 @@ class Recorder:
         if not self._held:
             self._metrics.fault("store a frame", None)
 
-    def _try(self, message: BScan | End) -> bool:
+    def _try(self, message: Frame | End) -> bool:
         """False if the disk failed, and the message must be kept."""
         try:
             if isinstance(message, End):
@@ -138,7 +138,7 @@ class Recorder:
         if not volume or volume.abandoned:
             end.reply(None)
 
-    def _store(self, bscan: BScan) -> None:
+    def _store(self, bscan: Frame) -> None:
         volume = self._open.get(bscan.volume)
         if volume and (conflict := _conflict(volume, bscan)):
             self._seal(bscan.volume, conflict)
@@ -164,7 +164,7 @@ class Recorder:
         self._scheduler.stale(volume, stale, (bscan.index, bscan.repeats))
         self._metrics.count("received")
 
-    def _begin(self, bscan: BScan) -> LiveVolume:
+    def _begin(self, bscan: Frame) -> LiveVolume:
         length = max(bscan.count or FIRST_LENGTH, bscan.index + 1)
         described = bscan.volume, bscan.pixels, bscan.acquisition, self._record, length, bscan.count, bscan.meta
         path = self._archive.add(bscan.volume, lambda draft: layout.create(draft, *described))
@@ -193,7 +193,7 @@ class Recorder:
         self._on_seal()
 
 
-def _conflict(volume: LiveVolume, bscan: BScan) -> str | None:
+def _conflict(volume: LiveVolume, bscan: Frame) -> str | None:
     """Why this frame cannot be of the scan that the volume holds."""
     store = volume.store
     if volume.abandoned:
@@ -201,8 +201,8 @@ def _conflict(volume: LiveVolume, bscan: BScan) -> str | None:
     if bscan.pixels.shape != store.frame_shape or bscan.pixels.dtype.name != store.dtype.name:
         return "a frame had another shape or dtype"
     if bscan.acquisition != store.acquisition:
-        for field, said in asdict(bscan.acquisition).items():
-            if said is not None and said != getattr(store.acquisition, field):
+        for field, declared in asdict(bscan.acquisition).items():
+            if declared is not None and declared != getattr(store.acquisition, field):
                 return f"a frame had another {field}"
     if bscan.repeat in store.repeat_numbers(bscan.index):
         try:

@@ -13,7 +13,7 @@ from typing import Any
 import zmq
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from octstream.daemon import systemd, viewer
+from octstream.daemon import systemd
 from octstream.daemon.inbox import Inbox
 from octstream.daemon.keeper import Keeper
 from octstream.daemon.logs import log
@@ -23,16 +23,17 @@ from octstream.daemon.publisher import Publisher
 from octstream.daemon.recorder import Recorder
 from octstream.daemon.schedule import Scheduler
 from octstream.daemon.settings import Settings
-from octstream.daemon.web import Request, Response, WebServer, read_token
 from octstream.daemon.worker import Worker
-from octstream.pipeline.cores import cores
+from octstream.kernels.cores import cores
 from octstream.pipeline.recipe import Recipe
 from octstream.pipeline.warm_up import warm_up_apart
-from octstream.store.archive import Archive, is_store_name, summary
+from octstream.sources.opening import open_source
+from octstream.store.folder import StoreFolder, is_store_name, summary
 from octstream.store.reader import StoredVolume
-from octstream.stream.keys import AllowList
-from octstream.stream.sources import open_source
-from octstream.stream.wire import Refusal
+from octstream.viewer.routes import add_routes
+from octstream.viewer.web import Request, Response, WebServer, read_token
+from octstream.wire.keys import AllowList
+from octstream.wire.messages import Refusal
 
 TICK_S = 0.1
 STUCK_S = 20.0  # a write that takes this long has hung
@@ -48,7 +49,7 @@ class Service:
         self.metrics, self._inbox, self._scheduler = Metrics(), Inbox(), Scheduler()
         with ExitStack() as resources:
             token = read_token(settings.token_file) if settings.token_file else None
-            self.archive = Archive(settings.store)
+            self.archive = StoreFolder(settings.store)
             resources.callback(self.archive.close)
             self.web = resources.enter_context(WebServer(settings.http, token, settings.allow_host))
             resources.callback((context := zmq.Context()).destroy)
@@ -75,7 +76,7 @@ class Service:
         self.web.route("/metrics", lambda _: Response(self.metrics.text(), CONTENT_TYPE_LATEST))
         self.web.route("/api/status", lambda _: Response.json(self.status))
         self.web.route("/api/volumes", lambda _: Response.json(self.volumes()))
-        viewer.add_routes(self)
+        add_routes(self)
 
     def volumes(self) -> list[dict[str, Any]]:
         """The fields of a `volume` message for each store, newest first. An open one lacks what has not come yet."""

@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterable
 
 from octstream.daemon.logs import log
-from octstream.errors import InputError
+from octstream.model.errors import InputError
+from octstream.model.outputs import Slice
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
-from octstream.scan import Slice
 from octstream.store.writer import VolumeWriter
-from octstream.stream.wire import Reply
+from octstream.wire.messages import Reply
 
 NEIGHBOUR_WAIT_S = 1.0  # then a slice is computed with the window that it has
 REPEAT_WAIT_S = 10.0  # longer while other frames come, since a scanner may repeat whole passes

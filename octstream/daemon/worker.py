@@ -7,8 +7,8 @@ from octstream.daemon.metrics import Metrics
 from octstream.daemon.preview import Previews
 from octstream.daemon.publisher import Publisher
 from octstream.daemon.schedule import Scheduler, Task
-from octstream.errors import InputError
-from octstream.stream.published import SliceMessage
+from octstream.model.errors import InputError
+from octstream.wire.published import SliceMessage
 
 
 class Worker:
@@ -40,8 +40,8 @@ class Worker:
         with self._metrics.timed("store_slice"):
             store.add_slice(index, done, revision)
         with self._metrics.timed("publish"):
-            planes = done.enhanced, done.boundaries, done.labels
-            self._publisher.slice(SliceMessage(store.volume, task.volume.name, index, *planes, store.spacing_um))
+            arrays = {name: array for name, array in done.arrays().items() if name in store.outputs}
+            self._publisher.slice(SliceMessage(store.volume, task.volume.name, index, store.spacing_um, **arrays))
         self._metrics.count("enhanced")
         if task.fed_at is not None:
             self._previews.offer_enhanced(store, index, done.enhanced, task.fed_at)

@@ -10,8 +10,8 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from octstream.errors import InputError
 from octstream.files.bscans import Read, Scan, back_to_back, check_length, choose, described, grey, packed
+from octstream.model.errors import InputError
 
 BLOCK_BYTES = 128 * 2**20  # the most that is read ahead at once, where slices cannot be read one by one
 CIRRUS_DEPTH = 1024

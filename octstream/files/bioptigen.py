@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from construct import ConstructError
 
-from octstream.errors import InputError
 from octstream.files.bscans import Scan, choose, packed, spaced
 from octstream.files.layouts import layouts
+from octstream.model.errors import InputError
 
 BOCT = layouts("boct")
 RADIAL = 3  # scan type

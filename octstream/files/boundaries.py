@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from octstream.errors import InputError
 from octstream.files.bscans import listed
-from octstream.layers import boundary_steps, upside_down
-from octstream.scan import BOUNDARIES
+from octstream.model.errors import InputError
+from octstream.model.layers import boundary_steps, upside_down
+from octstream.model.scan import BOUNDARIES
 
 COLUMNS = tuple(f"{name}_px" for name in BOUNDARIES)
 _PLACES = ("slice", "ascan")

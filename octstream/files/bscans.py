@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from octstream.errors import InputError
-from octstream.scan import Acquisition, Frames
+from octstream.model.errors import InputError
+from octstream.model.scan import Acquisition, Frames
 
 Volume = TypeVar("Volume")
 Read = Callable[[int], np.ndarray]
@@ -114,12 +114,12 @@ def listed(items: Sequence[object]) -> str:
     return ", ".join(map(str, items[:10])) + (f" and {len(items) - 10:,} more" if len(items) > 10 else "")
 
 
-def overlaid(acquisition: Acquisition, **said: Any) -> Acquisition:
+def overlaid(acquisition: Acquisition, **declared: Any) -> Acquisition:
     """What a file says, with all that the user said laid over it, down to single steps of the spacing."""
-    if steps := said.get("spacing_um"):
+    if steps := declared.get("spacing_um"):
         known = acquisition.spacing_um or (None, None, None)
-        said["spacing_um"] = tuple(old if new is None else new for new, old in zip(steps, known, strict=True))
-    return replace(acquisition, **{name: value for name, value in said.items() if value is not None})
+        declared["spacing_um"] = tuple(old if new is None else new for new, old in zip(steps, known, strict=True))
+    return replace(acquisition, **{name: value for name, value in declared.items() if value is not None})
 
 
 def described(shape: Sequence[int], dtype: object = "") -> str:
@@ -150,10 +150,10 @@ def choose(path: Path, volumes: Sequence[Volume], series: int | None, label: Cal
     return volumes[(series or 1) - 1]
 
 
-def spaced(*steps_um: Any, **said: Any) -> Acquisition:
+def spaced(*steps_um: Any, **declared: Any) -> Acquisition:
     """From a file's (slice, depth, A-scan) spacing. Files write zero, or nothing, for a step that is not known."""
     steps: Any = tuple(float(step) if step and math.isfinite(step) and step > 0 else None for step in steps_um)
-    return Acquisition(spacing_um=steps if any(steps) else None, **said)
+    return Acquisition(spacing_um=steps if any(steps) else None, **declared)
 
 
 def packed(path: Path, offsets: Sequence[int], shape: Sequence[int], dtype: np.dtype) -> Read:

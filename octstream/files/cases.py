@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from octstream.errors import InputError
 from octstream.files import folders
 from octstream.files.bscans import Scan, bare_name, described, is_store, listed
 from octstream.files.opening import dicom_slices, format_of, open_scan
+from octstream.model.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
 from octstream import __version__
-from octstream.errors import InputError
 from octstream.files.dicom import KEPT, REFERENCED
-from octstream.files.writing import Layout
+from octstream.files.header import VolumeHeader
+from octstream.model.errors import InputError
 
 MAX_PIXEL_BYTES = 2**32 - 2  # an element's length has 32 bits
 # Required of every such image, though they may be empty.
@@ -27,7 +27,7 @@ BLANK = (
 )  # fmt: skip
 
 
-def write_dicom(path: Path, bscans: Iterable[np.ndarray], layout: Layout) -> None:
+def write_dicom(path: Path, bscans: Iterable[np.ndarray], layout: VolumeHeader) -> None:
     stored = np.dtype("u1" if layout.dtype == np.uint8 else "<u2")
     if (size := math.prod(layout.shape) * stored.itemsize) > MAX_PIXEL_BYTES:
         raise InputError(f"a DICOM file holds under 4 GiB of pixels, and this volume has {size:,} bytes. Use .tif")
@@ -45,7 +45,7 @@ def write_dicom(path: Path, bscans: Iterable[np.ndarray], layout: Layout) -> Non
             file.write(bytes(size % 2))
 
 
-def _rescaled(bscans: Iterable[np.ndarray], layout: Layout, header: Dataset, spool: Any) -> Iterator[np.ndarray]:
+def _rescaled(bscans: Iterable[np.ndarray], layout: VolumeHeader, header: Dataset, spool: Any) -> Iterator[np.ndarray]:
     """This kind of image is unsigned and of 16 bits at most. Map other pixels onto that, and record the way back."""
     low, high = math.inf, -math.inf
     for bscan in bscans:
@@ -83,7 +83,7 @@ def _new_uid() -> str:
     return uid.generate_uid(prefix=None)
 
 
-def _header(layout: Layout, bits: int) -> Dataset:
+def _header(layout: VolumeHeader, bits: int) -> Dataset:
     (count, rows, columns), now, dimensions = layout.shape, datetime.now(), _new_uid()
     index = _item(
         DimensionOrganizationUID=dimensions,
@@ -143,7 +143,7 @@ def _header(layout: Layout, bits: int) -> Dataset:
     return header
 
 
-def _measures(layout: Layout) -> Dataset:
+def _measures(layout: VolumeHeader) -> Dataset:
     between, depth, ascan = (step and _decimal(step / 1000) for step in layout.spacing_um)
     measures = _item(PixelSpacing=[depth, ascan]) if depth and ascan else _item()
     if between:
@@ -151,7 +151,7 @@ def _measures(layout: Layout) -> Dataset:
     return _item(PixelMeasuresSequence=[measures])
 
 
-def _identify(header: Dataset, layout: Layout) -> None:
+def _identify(header: Dataset, layout: VolumeHeader) -> None:
     for keyword in KEPT:
         if value := layout.identity.get(keyword):
             try:

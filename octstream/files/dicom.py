@@ -13,8 +13,8 @@ from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
 from pydicom.pixels.utils import get_expected_length
 
-from octstream.errors import InputError
 from octstream.files.bscans import Scan, check_length, choose, cut_short, grey, spaced
+from octstream.model.errors import InputError
 
 # Whose eye this is and which study it belongs to: a derived image carries these unchanged.
 KEPT = (
@@ -36,7 +36,7 @@ def read(path: Path, series: int | None) -> Scan:
         raise InputError(f"{path} holds no pixels: it is cut short, or a report and not an image")
     stacks = defaultdict(list)
     for frame in range(int(header.get("NumberOfFrames") or 1)):
-        stacks[said(header, frame, "FrameContentSequence", "StackID")].append(frame)
+        stacks[declared(header, frame, "FrameContentSequence", "StackID")].append(frame)
     if all(len(frames) == 1 for frames in stacks.values()):  # the lines of a radial scan can each be a stack
         stacks = defaultdict(list, {None: [frame for (frame,) in stacks.values()]})
     frames = choose(path, list(stacks.values()), series, lambda frames: f"{len(frames)} slices")
@@ -50,7 +50,7 @@ def read(path: Path, series: int | None) -> Scan:
     return scan
 
 
-def said(header: Dataset, frame: int, group: str, keyword: str) -> Any:
+def declared(header: Dataset, frame: int, group: str, keyword: str) -> Any:
     """An attribute from the frame's own functional groups, else the shared ones, else the top level."""
     own = header.get("PerFrameFunctionalGroupsSequence") or []
     for groups in (*own[frame : frame + 1], *(header.get("SharedFunctionalGroupsSequence") or [])):
@@ -61,7 +61,7 @@ def said(header: Dataset, frame: int, group: str, keyword: str) -> Any:
 
 
 def _each(frames: Sequence[tuple[Dataset, int]], group: str, keyword: str) -> np.ndarray | None:
-    values = [said(header, frame, group, keyword) for header, frame in frames]
+    values = [declared(header, frame, group, keyword) for header, frame in frames]
     return None if any(value in (None, "") for value in values) else np.array(values, float)
 
 
@@ -146,7 +146,7 @@ def measure(scan: Scan, frames: Sequence[tuple[Dataset, int]]) -> None:
 
 def _identity(header: Dataset) -> dict[str, str]:
     values = {keyword: header.get(keyword) for keyword in (*KEPT, *REFERENCED)}
-    eye = said(header, 0, "FrameAnatomySequence", "FrameLaterality") or header.get("Laterality")
+    eye = declared(header, 0, "FrameAnatomySequence", "FrameLaterality") or header.get("Laterality")
     values["ImageLaterality"] = values["ImageLaterality"] or eye
     return {
         keyword: "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)

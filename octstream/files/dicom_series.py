@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, dcmread
 
-from octstream.errors import InputError
 from octstream.files import dicom
 from octstream.files.bscans import Scan, choose, cut_short, decoding, described, mixed
-from octstream.scan import MAX_SLICES
+from octstream.model.errors import InputError
+from octstream.model.scan import MAX_SLICES
 
 
 def read(paths: Sequence[Path], series: int | None) -> Scan:

@@ -8,28 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from octstream.errors import InputError
-from octstream.files import maps
 from octstream.files.boundaries import COLUMNS, write_table
 from octstream.files.bscans import is_store, listed, overlaid
+from octstream.files.header import VolumeHeader
 from octstream.files.outputs import whole
-from octstream.files.writing import VOLUME_SUFFIXES, Layout, suffix_among, write_volume
+from octstream.files.writing import VOLUME_SUFFIXES, suffix_among, write_volume
 from octstream.files.zarrs import source_identity
-from octstream.scan import check_choice
+from octstream.measure import maps
+from octstream.model.errors import InputError
+from octstream.model.outputs import OUTPUTS
+from octstream.model.scan import check_choice
 from octstream.store.layout import ABSENT, ENHANCED
 from octstream.store.reader import StoredVolume
 
 ARRAYS, PICTURES = (".tif", ".tiff", ".npy"), (".png",)
 # What can be exported, and as which files. The first that allows a name is the default for it.
 CONTENTS = {
-    "enhanced": VOLUME_SUFFIXES,
+    **{
+        name: (".csv",) if each.curves else ARRAYS if each.legend else VOLUME_SUFFIXES for name, each in OUTPUTS.items()
+    },
     "raw": VOLUME_SUFFIXES,
-    "labels": ARRAYS,
-    "boundaries": (".csv",),
     "enface": (*PICTURES, *ARRAYS),
     "thickness": (".csv", *PICTURES, *ARRAYS),
 }
-NODES = {"raw": "raw/0", "labels": "labels/layers/0", "boundaries": "boundaries", "thickness": "boundaries"}
+MADE_FROM = {"raw": "enhanced", "enface": "enhanced", "thickness": "boundaries"}  # the output that each is like
 
 Progress = Callable[[range], Iterable[int]]
 
@@ -63,19 +65,24 @@ def export(
     if volume.attributes["state"] == "open" and what != "raw":
         raise InputError(f"{store} is not finished. Wait for the daemon, or run `octstream enhance` on its raw frames")
 
-    node, acquisition = NODES.get(what, "0"), overlaid(volume.acquisition, spacing_um=spacing_um)
+    if (source := volume.outputs.get(MADE_FROM.get(what, what))) is None:
+        raise InputError(
+            f"{store} is older than the output {what}. Run `octstream enhance` on it to get a store with it"
+        )
+    node = "raw/0" if what == "raw" else source.node
+    acquisition = overlaid(volume.acquisition, spacing_um=spacing_um)
     array = volume.array(node)
     held = volume.state != ABSENT if what == "raw" else volume.state == ENHANCED
-    blank = np.full(array.shape[1:], np.nan if node == "boundaries" else 0, array.dtype)
+    blank = np.full(array.shape[1:], source.blank, array.dtype)
     planes = (volume.plane(node, index) if held[index] else blank for index in progress(range(len(volume))))
     cautions = [] if held.all() else [f"missing slices are left blank: {listed(np.flatnonzero(~held).tolist())}"]
     spacing = replace(acquisition, upsample=1).output_spacing_um if what == "raw" else acquisition.output_spacing_um
     made = "Frames as received by octstream" if what == "raw" else derivation(volume.attributes)
     shape = (len(volume), *blank.shape)
-    layout = Layout(shape, blank.dtype, spacing, source_identity(volume), "; ".join([made, *cautions]))
+    layout = VolumeHeader(shape, blank.dtype, spacing, source_identity(volume), "; ".join([made, *cautions]))
 
     with whole(output, [store], overwrite=overwrite) as path:
-        if what == "boundaries":
+        if what in OUTPUTS and source.curves:
             write_table(path, COLUMNS, planes)
         elif suffix == ".csv":
             rows = (np.stack([maps.thickness(plane, name, spacing[1]) for name in maps.SPANS]) for plane in planes)
@@ -90,7 +97,7 @@ def export(
     return cautions
 
 
-def _write_map(path: Path, values: np.ndarray, volume: Layout, layer: str | None) -> None:
+def _write_map(path: Path, values: np.ndarray, volume: VolumeHeader, layer: str | None) -> None:
     between, depth, ascan = spacing = volume.spacing_um
     if path.suffix.lower() in PICTURES:
         picture = maps.thickness_picture(values, spacing, layer) if layer else maps.en_face_picture(values, spacing)
@@ -100,4 +107,6 @@ def _write_map(path: Path, values: np.ndarray, volume: Layout, layer: str | None
             np.save(file, values)
     else:
         meaning = f"Thickness of {layer} in {'micrometres' if depth else 'pixels'}" if layer else "Mean of each A-scan"
-        write_volume(path, [values], Layout((1, *values.shape), values.dtype, (None, between, ascan), {}, meaning))
+        write_volume(
+            path, [values], VolumeHeader((1, *values.shape), values.dtype, (None, between, ascan), {}, meaning)
+        )

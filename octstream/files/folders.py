@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from natsort import natsorted, ns
 
-from octstream.errors import InputError
 from octstream.files.bscans import Scan, decoding, described, listed, mixed
-from octstream.scan import MAX_SLICES
+from octstream.model.errors import InputError
+from octstream.model.scan import MAX_SLICES
 
 TIFFS = (".tif", ".tiff")
 IMAGES = (*TIFFS, ".png", ".bmp", ".jpg", ".jpeg")

@@ -8,8 +8,8 @@ import numpy as np
 from construct import Struct
 from eyepy.io.he import e2e_format, vol_reader
 
-from octstream.errors import InputError
 from octstream.files.bscans import Scan, check_length, choose, cut_short, packed, spaced
+from octstream.model.errors import InputError
 
 FLOAT = np.dtype("<f4")
 STAR = 5  # the number of the radial scan pattern

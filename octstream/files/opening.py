@@ -6,10 +6,10 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from octstream.errors import InputError
 from octstream.files import arrays, folders
 from octstream.files.bscans import Scan, choose, decoding, is_store
-from octstream.scan import MAX_SLICES, check_choice, check_frame
+from octstream.model.errors import InputError
+from octstream.model.scan import MAX_SLICES, check_choice, check_frame
 
 # Each reader takes a path and a series. Its module is imported when needed, since some take long or are extras.
 _READERS = {
@@ -21,7 +21,7 @@ _READERS = {
 }  # fmt: skip
 SUFFIXES = (*_READERS, ".raw")
 
-Source = str | os.PathLike[str] | Sequence[Path]
+ScanSource = str | os.PathLike[str] | Sequence[Path]
 
 
 def format_of(path: Path) -> str | None:
@@ -51,7 +51,7 @@ def dicom_slices(paths: Sequence[Path]) -> list[Path]:
 
 
 def open_scan(
-    source: Source,
+    source: ScanSource,
     *,
     axes: str | None = None,
     shape: Sequence[int] | None = None,
@@ -79,7 +79,7 @@ def open_scan(
     return _transposed(scan) if axes == "ascan,depth" else scan
 
 
-def _open(source: Source, shape: Sequence[int] | None, dtype: str | None, offset: int, series: int | None) -> Scan:
+def _open(source: ScanSource, shape: Sequence[int] | None, dtype: str | None, offset: int, series: int | None) -> Scan:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         members = [path] if os.path.exists(path) else folders.matching(path)  # noqa: PTH110  # Path.exists can raise

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from octstream.errors import InputError
 from octstream.files.bscans import is_store, listed
+from octstream.model.errors import InputError
 from octstream.store.disk import sync_files, sync_folder
 
 _LITTER = (".DS_Store", "Thumbs.db")  # what a file browser leaves in a folder that it has shown

@@ -6,9 +6,9 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from octstream.errors import InputError
 from octstream.files.bscans import Scan, choose, grey
-from octstream.scan import check_frame
+from octstream.model.errors import InputError
+from octstream.model.scan import check_frame
 
 FORMATS = ("PNG", "BMP", "JPEG", "TIFF")
 

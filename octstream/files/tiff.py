@@ -12,7 +12,6 @@ from xml.etree import ElementTree
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffFile
 
-from octstream.errors import InputError
 from octstream.files.arrays import in_blocks
 from octstream.files.bscans import (
     Scan,
@@ -27,7 +26,8 @@ from octstream.files.bscans import (
     spaced,
 )
 from octstream.files.units import MICRONS
-from octstream.scan import Acquisition
+from octstream.model.errors import InputError
+from octstream.model.scan import Acquisition
 
 # tifffile logs a damaged file and reads on. The checks here raise instead.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -145,8 +145,8 @@ def _ome_spacing(tiff: Any, image: Any) -> Acquisition:
 
 def _imagej_spacing(tiff: Any) -> Acquisition:
     """Without ImageJ's unit, a TIFF's resolution is that of a screen or a printer, and says nothing of the eye."""
-    said = tiff.imagej_metadata or {}
-    z, y, x = (MICRONS.get(str(said.get(f"{axis}unit", said.get("unit"))), 0) for axis in "zyx")
+    declared = tiff.imagej_metadata or {}
+    z, y, x = (MICRONS.get(str(declared.get(f"{axis}unit", declared.get("unit"))), 0) for axis in "zyx")
     tags = tiff.pages.first.tags
     (rows, height), (columns, width) = (tags.valueof(name, (0, 0)) for name in ("YResolution", "XResolution"))
-    return spaced(z * said.get("spacing", 0), rows and y * height / rows, columns and x * width / columns)
+    return spaced(z * declared.get("spacing", 0), rows and y * height / rows, columns and x * width / columns)

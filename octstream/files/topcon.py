@@ -9,9 +9,9 @@ import numpy as np
 from construct import ConstructError
 from PIL import Image
 
-from octstream.errors import InputError
 from octstream.files.bscans import Read, Scan, back_to_back, choose, cut_short, packed, spaced
 from octstream.files.layouts import layouts
+from octstream.model.errors import InputError
 
 FDA = layouts("fda")  # .fds files lay out the chunks that are read here in the same way
 CUBE, RADIAL = 2, 3  # scan modes

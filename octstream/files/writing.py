@@ -1,27 +1,16 @@
 """Write a volume, a B-scan at a time, as OME-TIFF, NumPy or DICOM."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from octstream import __version__
-from octstream.errors import InputError
+from octstream.files.header import VolumeHeader
+from octstream.model.errors import InputError
 
 VOLUME_SUFFIXES = (".tif", ".tiff", ".npy", ".dcm")
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a file says of its volume."""
-
-    shape: tuple[int, ...]  # slice, depth, A-scan
-    dtype: np.dtype
-    spacing_um: Sequence[float | None] = (None, None, None)
-    identity: Mapping[str, str] = field(default_factory=dict)  # by DICOM keyword; only DICOM files carry it
-    derivation: str = ""  # how the pixels came about
 
 
 def suffix_among(path: Path, suffixes: Sequence[str]) -> str:
@@ -31,7 +20,7 @@ def suffix_among(path: Path, suffixes: Sequence[str]) -> str:
     raise InputError(f"{path} must end in {', '.join(suffixes[:-1])}{' or ' * (len(suffixes) > 1)}{suffixes[-1]}")
 
 
-def write_volume(path: Path, bscans: Iterable[np.ndarray], layout: Layout) -> None:
+def write_volume(path: Path, bscans: Iterable[np.ndarray], layout: VolumeHeader) -> None:
     """The format follows from the name. Write to the place that `outputs.whole` gives."""
     suffix = suffix_among(path, VOLUME_SUFFIXES)
     if suffix == ".dcm":
@@ -44,7 +33,7 @@ def write_volume(path: Path, bscans: Iterable[np.ndarray], layout: Layout) -> No
         _write_tiff(path, bscans, layout)
 
 
-def _write_npy(path: Path, bscans: Iterable[np.ndarray], layout: Layout) -> None:
+def _write_npy(path: Path, bscans: Iterable[np.ndarray], layout: VolumeHeader) -> None:
     with path.open("wb") as file:
         header = {"descr": layout.dtype.str, "fortran_order": False, "shape": tuple(map(int, layout.shape))}
         np.lib.format.write_array_header_1_0(file, header)
@@ -52,7 +41,7 @@ def _write_npy(path: Path, bscans: Iterable[np.ndarray], layout: Layout) -> None
             file.write(np.ascontiguousarray(bscan, layout.dtype).data)
 
 
-def _write_tiff(path: Path, bscans: Iterable[np.ndarray], layout: Layout) -> None:
+def _write_tiff(path: Path, bscans: Iterable[np.ndarray], layout: VolumeHeader) -> None:
     import tifffile
 
     # OME has no half floats and no 64-bit integers.

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from octstream.errors import InputError
 from octstream.files.arrays import in_blocks, split_axes
 from octstream.files.bscans import Scan, choose, described, grey, listed, spaced
 from octstream.files.units import MICRONS
-from octstream.scan import Acquisition
+from octstream.model.errors import InputError
+from octstream.model.scan import Acquisition
 from octstream.store.chunks import read_node
 from octstream.store.reader import StoredVolume
 

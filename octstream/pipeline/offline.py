@@ -10,20 +10,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from octstream.errors import InputError
-from octstream.pipeline.cores import cores
+from octstream.kernels.cores import cores
+from octstream.model.errors import InputError
+from octstream.model.outputs import OUTPUTS, Outputs, Slice
+from octstream.model.scan import Acquisition, check_choice, check_frame
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
+from octstream.pipeline.report import Report, report
 from octstream.pipeline.stack import Stack
-from octstream.scan import Acquisition, Slice, check_choice, check_frame
 
 
-@dataclass(frozen=True)
-class Result:
-    enhanced: np.ndarray  # (N, H, W·upsample), in the dtype and scale of the input
-    boundaries: np.ndarray  # (N, 8, W·upsample) float32: the row at which the layer below begins, or NaN
-    labels: np.ndarray  # (N, H, W·upsample) uint8: 1 to 7 the layers, 0 dark and 8 bright regions outside them
-    notes: list[dict[str, Any]]  # for each slice: the repeats left out, and where MSBTD's dictionary came from
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result(Outputs):
+    """An enhanced volume. Each of a slice's outputs has a slice axis in front, and is `upsample` times as wide.
+
+    Attributes
+    ----------
+    enhanced : (N, depth, A-scan) array
+        In the dtype and on the scale of the input.
+    boundaries : (N, 8, A-scan) float32 array
+        The row at which the layer below begins, or NaN.
+    labels : (N, depth, A-scan) uint8 array
+        1 to 7 are the layers; 0 and 8 are the dark and the bright regions outside them.
+    notes : list of dict
+        For each slice: the repeats left out, and where MSBTD's dictionary came from.
+    acquisition : Acquisition
+        What was said of the scan.
+    report : Report
+        What a store of it would say of the whole.
+    """
+
+    notes: list[dict[str, Any]]
+    acquisition: Acquisition
+    report: Report
 
 
 def slices(job: Job, indices: Iterable[int], threads: int | None = None) -> Iterator[tuple[int, Slice]]:
@@ -57,13 +76,44 @@ def enhance(
 ) -> Result:
     """Segment and denoise a (slice, depth, A-scan) volume, or one (depth, A-scan) image.
 
-    `profile` is a shipped name or a path. `upsample` (2 or 4) restores the A-scans that a scanner skipped.
-    `reference` is the averaged B-scan, or the stack of repeats, that MSBTD learns from. `strength` above 1 is
-    smoother, and below 1 keeps more detail and more noise. With `repeats`, each run of that many B-scans is
-    registered and averaged into one slice. The other keywords are the wire's header fields of the same names.
-    The result is always depth first and has a slice axis. It does not depend on `threads`.
+    Parameters
+    ----------
+    volume : array_like
+        Integers or floats, on any scale.
+    profile : str or path
+        A shipped name ("default" or "paper"), or a folder from `octstream train`.
+    method : {"ssr", "msbtd"}
+        SSR uses the layers and the nearby slices. MSBTD needs neither.
+    upsample : {1, 2, 4}
+        Restores the A-scans that a scanner skipped.
+    reference : array_like, optional
+        The averaged B-scan, or the stack of repeats, that MSBTD learns from.
+    strength : float, optional
+        From 0.1 to 10. Above 1 is smoother, and below 1 keeps more detail and more noise.
+    axes : {"depth,ascan", "ascan,depth"}
+        What the rows and columns of a B-scan are.
+    spacing_um, scale, range, pattern : optional
+        The wire's header fields of the same names.
+    repeats : int
+        Each run of this many B-scans is registered and averaged into one slice.
+    threads : int, optional
+        By default, one for each core. The result does not depend on it.
 
-    Raises InputError, before any work is done, on a volume or a setting that cannot be used.
+    Returns
+    -------
+    Result
+        Always depth first, and with a slice axis.
+
+    Raises
+    ------
+    InputError
+        Before any work is done, on a volume or a setting that cannot be used.
+
+    Examples
+    --------
+    >>> from octstream.simulate.phantom import Phantom
+    >>> enhance(Phantom(3, 200, 160).volume(), upsample=2).boundaries.shape
+    (3, 8, 320)
     """
     check_choice("axes", axes, ("depth,ascan", "ascan,depth"))
     if threads is not None and not (isinstance(threads, int) and threads > 0):
@@ -90,14 +140,14 @@ def enhance(
     job = Job(recipe, acquisition, frames)
 
     count, depth, width = len(frames.held()), stack.shape[1], stack.shape[2] * acquisition.upsample
-    result = Result(
-        np.empty((count, depth, width), stack.dtype),
-        np.empty((count, 8, width), np.float32),
-        np.empty((count, depth, width), np.uint8),
-        [],
-    )
+    arrays = {
+        name: np.empty((count, *output.shape(depth, width)), output.dtype_for(stack.dtype))
+        for name, output in OUTPUTS.items()
+    }
+    notes = {}
     for index, done in slices(job, frames.held(), threads):
-        result.enhanced[index], result.boundaries[index] = done.enhanced, done.boundaries
-        result.labels[index] = done.labels
-        result.notes.append(done.notes)
-    return result
+        for name, array in done.arrays().items():
+            arrays[name][index] = array
+        notes[index] = done.notes
+    whole = report(count, frames.held(), notes, acquisition)
+    return Result(**arrays, notes=list(notes.values()), acquisition=acquisition, report=whole)

@@ -1,8 +1,7 @@
 """A recipe: all that decides the result, besides the frames and what the scanner says of them."""
 
-import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -11,9 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from octstream import __version__
-from octstream.errors import InputError
-from octstream.learn.profile import Profile, Settings
-from octstream.scan import MAX_REPEATS, Acquisition, check_choice, check_frame
+from octstream.denoise.msbtd.dictionaries import Reference
+from octstream.denoise.msbtd.method import Msbtd
+from octstream.denoise.protocol import Denoiser
+from octstream.denoise.ssr.method import Ssr
+from octstream.model.errors import InputError
+from octstream.model.scan import MAX_REPEATS, Acquisition, Frames, check_choice, check_frame
+from octstream.pipeline.profile import Profile, Settings
 
 MIN_STRENGTH, MAX_STRENGTH = 0.1, 10
 
@@ -44,11 +47,17 @@ class Recipe:
             _check_reference(reference)
         return cls(Profile.load(profile), method, float(strength), reference)
 
+    def denoiser(self, frames: Frames, acquisition: Acquisition) -> Denoiser:
+        """The method, set up for one volume. Raises InputError if it cannot serve such a scan."""
+        self.check(acquisition)
+        if self.method == "msbtd":
+            return Msbtd(self._reference, self.strength, frames, acquisition)
+        factor, profile = acquisition.upsample, self.profile
+        return Ssr(profile.settings.factors[factor], profile.codebooks[factor], self.strength, frames, acquisition)
+
     @cached_property
-    def reference_digest(self) -> tuple[object, ...]:
-        """Equal for equal references."""
-        pixels = np.asarray(self.reference)
-        return pixels.shape, pixels.dtype.str, hashlib.sha256(pixels.tobytes()).digest()
+    def _reference(self) -> Reference | None:
+        return None if self.reference is None else Reference(self.reference)
 
     def check(self, acquisition: Acquisition) -> None:
         """Raise InputError if this recipe cannot serve such a scan."""
@@ -76,12 +85,6 @@ class Recipe:
         name = attributes["profile"]
         profile = Profile(name, Settings.parse(name, attributes["profile_settings"]), arrays["profile"].tobytes())
         return cls(profile, attributes["method"], attributes["strength"], arrays.get("reference"))
-
-    def warm_up(self, compiling: Callable[[], object] = lambda: None) -> None:
-        """Load every kernel that this recipe can use. Calls `compiling` once if they must be compiled first."""
-        from octstream.pipeline.warm_up import warm_up
-
-        warm_up(self, compiling)
 
 
 def _check_reference(reference: np.ndarray) -> None:

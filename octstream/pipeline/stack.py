@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from octstream.errors import InputError
-from octstream.scan import MAX_REPEATS, MAX_SLICES
+from octstream.model.errors import InputError
+from octstream.model.scan import MAX_REPEATS, MAX_SLICES
 
 
 class Stack:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from octstream.kernels.jit import on_compile
+from octstream.model.scan import Acquisition
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
 from octstream.pipeline.stack import Stack
-from octstream.recon.jit import on_compile
-from octstream.recon.repeats import average
-from octstream.scan import Acquisition
+from octstream.prepare.repeats import average
 
 
 def sketch() -> np.ndarray:
@@ -24,7 +24,8 @@ def sketch() -> np.ndarray:
     return frames.clip(0, 255).astype(np.uint8)
 
 
-def warm_up(recipe: Recipe, compiling: Callable[[], object]) -> None:
+def warm_up(recipe: Recipe, compiling: Callable[[], object] = lambda: None) -> None:
+    """Load every kernel that this recipe can use. Calls `compiling` once if they must be compiled first."""
     with on_compile(compiling):
         average(dict(enumerate(np.exp(sketch() / 30))), Acquisition())  # on a linear scale, which has its own kernel
         # With a reference, MSBTD also learns its dictionary here, for all the volumes to come.
@@ -43,17 +44,17 @@ def warm_up_apart(recipe: Recipe, compiling: Callable[[], object]) -> None:
         raise NotCompiledError
 
     try:
-        return recipe.warm_up(refuse)
+        return warm_up(recipe, refuse)
     except NotCompiledError:
         compiling()
     program = f"from octstream.pipeline.warm_up import _compile; _compile({recipe.method!r})"
     command, quiet = [sys.executable, "-P", "-c", program], subprocess.DEVNULL
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as child:
         child.wait()
-    recipe.warm_up()  # if the child failed, this compiles, or raises with the cause
+    warm_up(recipe)  # if the child failed, this compiles, or raises with the cause
 
 
 def _compile(method: str) -> None:
     """In the child, which ends with its parent, however that ends: the pipe between them closes."""
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
-    Recipe.load(method=method).warm_up()
+    warm_up(Recipe.load(method=method))

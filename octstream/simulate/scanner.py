@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from octstream.simulate.phantom import Phantom
-from octstream.stream.sender import Sender
+from octstream.wire.sender import Sender
 
 
 def patient(number: int, slices: int = 100, depth: int = 450, width: int = 900) -> Phantom:

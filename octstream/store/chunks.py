@@ -11,7 +11,7 @@ import google_crc32c
 import numpy as np
 from numcodecs import VLenUTF8, zstd
 
-from octstream.errors import InputError
+from octstream.model.errors import InputError
 from octstream.store.disk import FOLDER_MODE, write_whole
 
 Key = tuple[int, ...]  # a chunk's place in the grid

@@ -1,5 +1,6 @@
 """The nodes of a store, and their OME-Zarr 0.5 metadata."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -8,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from octstream.scan import BOUNDARIES, MAX_REPEATS, MAX_SLICES, REGIONS, Acquisition
+from octstream.model.outputs import OUTPUTS
+from octstream.model.scan import MAX_REPEATS, MAX_SLICES, Acquisition
 from octstream.store.chunks import CRC32C, ZSTD, Chunks, write_group
 
 Record = tuple[Mapping[str, Any], Mapping[str, np.ndarray]]  # a recipe's attributes and named arrays
@@ -18,7 +20,7 @@ ABSENT, RAW, ENHANCED = 0, 1, 2  # values of the `state` array
 NOTES_BLOCK, REPEATS_BLOCK = 256, 64  # slices in a chunk
 NO_TIME = -1
 
-PER_SLICE = ("0", "raw/0", "labels/layers/0", "boundaries", "time_ns", "notes", "state")
+PER_SLICE = ("raw/0", "time_ns", "notes", "state")  # besides the outputs
 PER_REPEAT = ("repeats/frames", "repeats/time_ns", "repeats/received")
 OWN_ATTRIBUTES = (
     "format", "volume", "state", "count", "missing", "failed", "expected", "sealed", "created", "acquisition", "meta",
@@ -45,6 +47,15 @@ def _image(name: str, spacing_um: Sequence[float | None]) -> dict[str, Any]:
 def write_root(path: Path, attributes: Mapping[str, Any], *, durable: bool) -> None:
     spacing_um = Acquisition(**attributes["acquisition"]).output_spacing_um
     write_group(path, {"ome": _image("enhanced", spacing_um), "octstream": attributes}, durable=durable)
+
+
+def write_labels_group(folder: Path, legend: Sequence[str], spacing_um: Sequence[float | None]) -> None:
+    described = {
+        "colors": [{"label-value": value, "rgba": rgba} for value, rgba in enumerate(_COLOURS[: len(legend)])],
+        "properties": [{"label-value": value, "name": name} for value, name in enumerate(legend)],
+        "source": {"image": "../../"},
+    }
+    write_group(folder, {"ome": _image(folder.name, spacing_um) | {"image-label": described}})
 
 
 def create(
@@ -79,21 +90,22 @@ def create(
         Chunks.create(path / node, (length, *shape), (1, *shape), dtype, axes, **options)
 
     depth, width = frame.shape[0], frame.shape[1] * acquisition.upsample
-    stack("0", (depth, width), frame.dtype)
     write_group(path / "raw", {"ome": _image("raw", acquisition.spacing_um or (None, None, None))})
     stack("raw/0", frame.shape, frame.dtype, codec=CRC32C)
 
-    legend = {
-        "colors": [{"label-value": value, "rgba": rgba} for value, rgba in enumerate(_COLOURS)],
-        "properties": [{"label-value": value, "name": name} for value, name in enumerate(REGIONS)],
-        "source": {"image": "../../"},
-    }
-    write_group(path / "labels", {"ome": {"version": "0.5", "labels": ["layers"]}})
-    write_group(
-        path / "labels/layers", {"ome": _image("layers", acquisition.output_spacing_um) | {"image-label": legend}}
-    )
-    stack("labels/layers/0", (depth, width), np.uint8, codec=ZSTD)
-    stack("boundaries", (len(BOUNDARIES), width), np.float32, ("z", "boundary", "x"), fill="NaN")
+    names = [output.node.split("/")[1] for output in OUTPUTS.values() if output.legend]
+    write_group(path / "labels", {"ome": {"version": "0.5", "labels": names}})
+    for output in OUTPUTS.values():
+        if output.legend:
+            write_labels_group((path / output.node).parent, output.legend, acquisition.output_spacing_um)
+        stack(
+            output.node,
+            output.shape(depth, width),
+            output.dtype_for(frame.dtype),
+            ("z", "boundary", "x") if output.curves else _AXES,
+            codec=ZSTD if output.legend else None,
+            fill="NaN" if math.isnan(output.blank) else output.blank,
+        )
 
     # One chunk, so that one rename changes the state of a frame and of the slices that it makes stale.
     Chunks.create(path / "state", [length], [MAX_SLICES + 1], np.uint8, ["z"], ZSTD)

@@ -3,15 +3,18 @@
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from octstream.errors import InputError
-from octstream.scan import Acquisition, Slice
+from octstream.model.errors import InputError
+from octstream.model.outputs import OUTPUTS, REQUIRED, Slice
+from octstream.model.scan import Acquisition
 from octstream.store import layout
 from octstream.store.chunks import Chunks, read_node
+from octstream.store.layout import ENHANCED
 
 if TYPE_CHECKING:
     import zarr
@@ -59,7 +62,10 @@ class StoredVolume:
         self.attributes = read_attributes(self.path)
         self.volume: str = self.attributes["volume"]
         self.acquisition = Acquisition(**self.attributes["acquisition"])
-        self._chunks = {node: Chunks(self.path / node) for node in layout.PER_SLICE}
+        # The outputs that this store has: one from an earlier release lacks the later ones.
+        self.outputs = {name: each for name, each in OUTPUTS.items() if (self.path / each.node).is_dir()}
+        nodes = *layout.PER_SLICE, *(OUTPUTS[name].node for name in (*REQUIRED, *self.outputs))
+        self._chunks = {node: Chunks(self.path / node) for node in dict.fromkeys(nodes)}
         self.frame_shape, self.dtype = self._chunks["raw/0"].shape[1:], self._chunks["raw/0"].dtype
 
         self._state = self._chunks["state"].read_or_fill((0,))
@@ -98,21 +104,15 @@ class StoredVolume:
 
         return zarr.open_array(self.path / node, mode="r")
 
-    @property
-    def enhanced(self) -> "zarr.Array":
-        return self.array("0")
+    def __getattr__(self, name: str) -> Any:
+        """Each of a slice's outputs, such as `enhanced`, as a lazy array. None if this store is older than it."""
+        if name not in OUTPUTS:
+            raise AttributeError(f"a stored volume has no attribute {name!r}")
+        return self.array(OUTPUTS[name].node) if name in self.outputs else None
 
     @property
     def raw(self) -> "zarr.Array":
         return self.array("raw/0")
-
-    @property
-    def boundaries(self) -> "zarr.Array":
-        return self.array("boundaries")
-
-    @property
-    def labels(self) -> "zarr.Array":
-        return self.array("labels/layers/0")
 
     @property
     def time_ns(self) -> "zarr.Array":
@@ -133,18 +133,24 @@ class StoredVolume:
         return self.acquisition.output_spacing_um
 
     def plane(self, node: str, index: int) -> np.ndarray:
-        """One slice of `0`, `raw/0`, `labels/layers/0` or `boundaries`, several times faster than through zarr."""
+        """One slice of `raw/0` or of an output's node, several times faster than through zarr."""
         return self._chunks[node].read((index,))[0]
 
     def slice(self, index: int) -> Slice:
         """A slice that has been enhanced."""
-        enhanced, boundaries, labels = (self.plane(node, index) for node in ("0", "boundaries", "labels/layers/0"))
-        return Slice(enhanced, boundaries, labels, self.notes(index))
+        arrays = {name: self.plane(output.node, index) for name, output in self.outputs.items()}
+        return Slice(**arrays, notes=self.notes(index))
 
     def notes(self, index: int) -> dict[str, Any]:
         """What the reconstruction said of a slice: the repeats left out, the source of MSBTD's dictionary."""
         block, row = divmod(index, layout.NOTES_BLOCK)
         return json.loads(self._chunks["notes"].read_or_fill((block,))[row] or "{}")
+
+    def all_notes(self) -> dict[int, dict[str, Any]]:
+        """The notes of every slice that has been enhanced."""
+        block = cache(lambda number: self._chunks["notes"].read_or_fill((number,)))
+        places = {index: divmod(index, layout.NOTES_BLOCK) for index in np.flatnonzero(self.state == ENHANCED).tolist()}
+        return {index: json.loads(block(number)[row] or "{}") for index, (number, row) in places.items()}
 
     def record(self) -> layout.Record:
         """What `Recipe.restore` needs."""
@@ -176,5 +182,26 @@ class StoredVolume:
 
 
 def open(path: str | os.PathLike[str]) -> StoredVolume:
-    """Open a `.ome.zarr` store that octstream wrote. No pixels are read until they are asked for."""
+    """Open a `.ome.zarr` store that octstream wrote. No pixels are read until they are asked for.
+
+    Parameters
+    ----------
+    path : str or path
+        The store's folder. Its scan may still be going on.
+
+    Returns
+    -------
+    StoredVolume
+        The store as it is now. Open it again to see what has come since.
+
+    Raises
+    ------
+    InputError
+        If it is not there, is not a store, or is of a later format.
+
+    Examples
+    --------
+    >>> volume = octstream.open("scans/eye-17.ome.zarr")  # doctest: +SKIP
+    >>> volume.enhanced[0], volume.boundaries[0]  # doctest: +SKIP
+    """
     return StoredVolume(path)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from octstream.errors import InputError
-from octstream.scan import Acquisition, Frames, Slice
+from octstream.model.errors import InputError
+from octstream.model.outputs import Slice
+from octstream.model.scan import Acquisition, Frames
 from octstream.store import layout
 from octstream.store.writer import VolumeWriter
 

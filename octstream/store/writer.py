@@ -9,12 +9,15 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from octstream.scan import MAX_SLICES, Slice
+from octstream.model.outputs import Slice
+from octstream.model.scan import MAX_SLICES
+from octstream.pipeline.report import report
 from octstream.store import layout
 from octstream.store.chunks import Chunks, DamagedError, Key
 from octstream.store.disk import PARTIAL, sync_files, sync_folder
@@ -97,8 +100,8 @@ class VolumeWriter(StoredVolume):
         """Store a slice. Returns False if a frame has made it stale meanwhile, and it stays marked as raw."""
         if self._vouched[index] == ENHANCED:
             self.sync()  # the disk must not vouch for a slice while it is being replaced
-        planes = {"0": done.enhanced, "boundaries": done.boundaries, "labels/layers/0": done.labels}
-        paths = [self._chunks[node].write((index,), plane) for node, plane in planes.items()]
+        arrays = {self.outputs[name].node: array for name, array in done.arrays().items() if name in self.outputs}
+        paths = [self._chunks[node].write((index,), array) for node, array in arrays.items()]
         with self.lock:
             self._unsynced.update(paths)
             self._notes[index] = json.dumps(done.notes) if done.notes else ""
@@ -121,19 +124,18 @@ class VolumeWriter(StoredVolume):
 
     def seal(self, count: int | None = None) -> None:
         """No more frames will come. The volume is never cut shorter than what it holds."""
-        said = self.attributes["expected"] if count is None else count
-        self.describe(sealed=True, count=max(said or 0, self.extent, 1))
+        declared = self.attributes["expected"] if count is None else count
+        self.describe(sealed=True, count=max(declared or 0, self.extent, 1))
 
     def finish(self) -> None:
-        """Give a sealed volume its final length and its verdict, with everything on the disk first."""
+        """Give a sealed volume its final length and its report, with everything on the disk first."""
         count = self.attributes["count"]
         self._resize(count)
         self.sync()
-        missing, failed = count - len(self._held), int(np.count_nonzero(self._state == RAW))
-        verdict = {"state": "incomplete" if missing or failed else "complete", "missing": missing, "failed": failed}
-        layout.write_root(self.path, self.attributes | verdict, durable=True)
+        outcome = asdict(report(count, self._held, self.all_notes(), self.acquisition))
+        layout.write_root(self.path, self.attributes | outcome, durable=True)
         sync_folder(self.path)
-        self.attributes = self.attributes | verdict
+        self.attributes = self.attributes | outcome
 
     def _resize(self, length: int) -> None:
         # `state` gives the length, so it goes last: an attempt that fails half way is then made again.
@@ -192,7 +194,8 @@ class VolumeWriter(StoredVolume):
             self._vouched, self._sync_failed = state, False
 
     def _metadata_files(self) -> list[str]:
-        groups = (self.path / group for group in (".", "raw", "labels", "labels/layers"))
+        images = (output.node.rpartition("/")[0] for output in self.outputs.values() if output.legend)
+        groups = (self.path / group for group in (".", "raw", "labels", *images))
         nodes = [*groups, *(chunks.folder for chunks in list(self._chunks.values()))]
         recipe = (path for path in (self.path / "recipe").rglob("*") if path.is_file())
         return [str(path) for path in (*(node / "zarr.json" for node in nodes), *recipe)]
@@ -241,7 +244,7 @@ class VolumeWriter(StoredVolume):
         for index, *_ in _intact(raw, [key for key in raw.written() if key[0] not in self._held]):
             self._admit(index, (), [raw.path((index,))])
             found.add(index)
-        for node in ("0", "boundaries", "labels/layers/0"):
+        for node in (output.node for output in self.outputs.values()):
             for key in self._chunks[node].written():
                 if key[0] not in self._held:  # a power cut took its frame
                     Path(self._chunks[node].path(key)).unlink()

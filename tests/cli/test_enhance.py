@@ -10,9 +10,10 @@ from PIL import Image
 
 import octstream
 from octstream.files import open_scan
-from octstream.files.writing import Layout, write_volume
+from octstream.files.header import VolumeHeader
+from octstream.files.writing import write_volume
+from octstream.model.scan import Acquisition
 from octstream.pipeline.stack import Stack
-from octstream.scan import Acquisition
 from octstream.store.whole import write_volume as write_store
 
 
@@ -67,7 +68,7 @@ def test_missing_slices_stay_missing(run, eye):
 
 
 def test_identity_and_spacing_pass_from_dicom_through_a_store_to_dicom(run, eye):
-    write_volume(Path("in.dcm"), eye, Layout(eye.shape, eye.dtype, (50, 8, 47), {"PatientID": "P7"}))
+    write_volume(Path("in.dcm"), eye, VolumeHeader(eye.shape, eye.dtype, (50, 8, 47), {"PatientID": "P7"}))
     run("enhance", "in.dcm", "eye.ome.zarr", "--upsample", 2)
     run("export", "eye.ome.zarr", "out.dcm")
     source, derived = pydicom.dcmread("in.dcm"), pydicom.dcmread("out.dcm")

@@ -7,9 +7,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import octstream
-from octstream.files.writing import Layout, write_volume
+from octstream.files.header import VolumeHeader
+from octstream.files.writing import write_volume
+from octstream.model.scan import Acquisition
 from octstream.pipeline.stack import Stack
-from octstream.scan import Acquisition
 from octstream.store.whole import write_volume as write_store
 from tests.rig import Daemon, free_address
 
@@ -29,7 +30,7 @@ def folder(eye):
 
 def dicom_of_repeats(eye):
     deep = eye.astype(np.uint16) * 16
-    write_volume(Path("eye.dcm"), deep, Layout(eye.shape, deep.dtype, (50, 8, 47), {"PatientID": "P7"}))
+    write_volume(Path("eye.dcm"), deep, VolumeHeader(eye.shape, deep.dtype, (50, 8, 47), {"PatientID": "P7"}))
     return ["eye.dcm", "--repeats", 2, "--upsample", 2, "--scale", "log", "--range", "0,4095"]
 
 

@@ -108,12 +108,12 @@ def test_a_second_daemon_or_an_unsafe_one_refuses_to_start(tmp_path):
 def test_it_is_ready_only_once_compiled_and_stores_frames_meanwhile(tmp_path):
     compiles = f"""
 import os, time
-from octstream.pipeline.recipe import Recipe
-def warm_up(self, compiling=int):
+from octstream.pipeline import warm_up as module
+def warm_up(recipe, compiling=int):
     compiling()
     while not os.path.exists({str(tmp_path / "compiled")!r}):
         time.sleep(0.02)
-Recipe.warm_up = warm_up
+module.warm_up = warm_up
 """
     name = f"octstream-test-{free_address()}"
     daemon = Daemon(tmp_path, "--pull", scanner=False, prelude=compiles, env={"NOTIFY_SOCKET": f"@{name}"})

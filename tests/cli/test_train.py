@@ -9,10 +9,10 @@ from PIL import Image
 
 import octstream
 from octstream.files.boundaries import COLUMNS, read_boundaries, write_table
-from octstream.learn import train as learning
-from octstream.learn.profile import Profile, Settings
+from octstream.pipeline.profile import Profile, Settings
 from octstream.simulate.phantom import Phantom
-from octstream.training import profiles
+from octstream.tasks.train import dictionaries as learning
+from octstream.tasks.train import profiles
 
 QUICK = ("--like", "small", "--factors", 1)
 

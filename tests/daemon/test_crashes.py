@@ -15,8 +15,8 @@ from tests.rig import Daemon, assert_equals_offline, retina, wait_for
 NO_WORK = """
 import time
 from octstream.pipeline.job import Job
-from octstream.pipeline.recipe import Recipe
-Job.compute, Recipe.warm_up = lambda *_: time.sleep(1000), lambda *_: None
+from octstream.pipeline import warm_up
+Job.compute, warm_up.warm_up = lambda *_: time.sleep(1000), lambda *_: None
 """
 NO_SYNC = """
 from octstream.daemon.keeper import Keeper

@@ -8,7 +8,7 @@ import numpy as np
 import zmq
 
 import octstream
-from octstream.stream.sender import paced
+from octstream.wire.sender import paced
 from tests.rig import Daemon, retina, wait_for
 
 # Where only the daemon's own part matters, a slice is a copy of its frame.
@@ -16,8 +16,8 @@ COPY = """
 import os, time
 import numpy as np
 from octstream.pipeline.job import Job
-from octstream.pipeline.recipe import Recipe
-from octstream.scan import Slice
+from octstream.pipeline import warm_up
+from octstream.model.outputs import Slice
 start = Job.__init__
 def remember(self, recipe, acquisition, frames):
     start(self, recipe, acquisition, frames)
@@ -28,8 +28,9 @@ def compute(self, index):
     frame = self.source.read(index)[0]
     if frame[0, 0] == 255:
         raise FloatingPointError("the kernel failed")
-    return Slice(frame, np.zeros((8, frame.shape[1]), np.float32), np.zeros(frame.shape, np.uint8))
-Job.__init__, Job.compute, Recipe.warm_up = remember, compute, lambda *_: None
+    rows = np.zeros((8, frame.shape[1]), np.float32)
+    return Slice(enhanced=frame, boundaries=rows, labels=np.zeros(frame.shape, np.uint8))
+Job.__init__, Job.compute, warm_up.warm_up = remember, compute, lambda *_: None
 """
 TINY = np.zeros((16, 16), np.uint8)
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from octstream.daemon import schedule, volume
+from octstream.model.scan import Acquisition
 from octstream.pipeline.recipe import Recipe
-from octstream.scan import Acquisition
 from octstream.store import layout
 from octstream.store.writer import VolumeWriter
 

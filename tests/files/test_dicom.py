@@ -4,8 +4,8 @@ from numpy.testing import assert_array_equal
 from pydicom import Dataset, uid
 
 from octstream import InputError
-from octstream.archive.finding import find_scans
 from octstream.files import open_scan
+from octstream.files.finding import find_scans
 
 
 def item(**values):

@@ -10,9 +10,10 @@ from PIL import Image
 from octstream import InputError
 from octstream.files import open_scan
 from octstream.files.export import export
-from octstream.files.maps import thickness
+from octstream.measure.maps import thickness
+from octstream.model.outputs import Slice
+from octstream.model.scan import Acquisition
 from octstream.pipeline.stack import Stack
-from octstream.scan import Acquisition, Slice
 from octstream.store.whole import write_volume
 
 SOURCE = {
@@ -29,7 +30,9 @@ def store(tmp_path, volume):
     def made(index):
         rows = np.repeat(index + np.cumsum(np.arange(8, dtype=np.float32) / 2)[:, None], 48, 1)
         rows[0, 5] = np.nan
-        return index, Slice(volume[index].repeat(2, 1) // 2, rows, np.full((20, 48), index + 1, np.uint8))
+        return index, Slice(
+            enhanced=volume[index].repeat(2, 1) // 2, boundaries=rows, labels=np.full((20, 48), index + 1, np.uint8)
+        )
 
     path, acquisition = tmp_path / "eye.ome.zarr", Acquisition(2, (50, 4, 10))
     write_volume(

@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from octstream import InputError
-from octstream.archive.finding import find_scans
 from octstream.files import open_scan
+from octstream.files.finding import find_scans
 
 
 def save(folder, names, frames):

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from octstream import InputError
 from octstream.files import open_scan
+from octstream.files.header import VolumeHeader
 from octstream.files.outputs import whole
-from octstream.files.writing import Layout, write_volume
+from octstream.files.writing import write_volume
 
 
 def write(path, text="new", *inputs, **options):
@@ -64,7 +65,7 @@ def test_an_input_is_never_replaced(tmp_path):
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_volume_reads_back_with_its_spacing(tmp_path, volume, name, dtype, count):
     volume = volume[:count, :17, :19].astype(dtype)
-    write_volume(tmp_path / name, iter(volume), Layout(volume.shape, volume.dtype, (None, 3.87, 11.5)))
+    write_volume(tmp_path / name, iter(volume), VolumeHeader(volume.shape, volume.dtype, (None, 3.87, 11.5)))
     with open_scan(tmp_path / name) as scan:
         assert_array_equal(scan, volume)
         assert scan.dtype.itemsize == volume.itemsize
@@ -72,7 +73,9 @@ def test_a_volume_reads_back_with_its_spacing(tmp_path, volume, name, dtype, cou
 
 
 def test_tiff_is_ome_with_spacing_in_microns(tmp_path, volume):
-    write_volume(tmp_path / "out.tif", volume, Layout(volume.shape, volume.dtype, (50, 4, 8), {"PatientID": "P7"}))
+    write_volume(
+        tmp_path / "out.tif", volume, VolumeHeader(volume.shape, volume.dtype, (50, 4, 8), {"PatientID": "P7"})
+    )
     with tifffile.TiffFile(tmp_path / "out.tif") as tiff:
         pixels = tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]
         assert [pixels[f"PhysicalSize{axis}"] for axis in "ZYX"] == [50, 4, 8]
@@ -83,7 +86,7 @@ def test_tiff_is_ome_with_spacing_in_microns(tmp_path, volume):
 @pytest.mark.parametrize("dtype", ["i1", "i2", "f4"])
 def test_dicom_records_how_other_pixels_were_made_unsigned(tmp_path, volume, dtype):
     volume = (volume / 7 - 100 if dtype == "f4" else volume).astype(dtype)
-    write_volume(tmp_path / "out.dcm", iter(volume), Layout(volume.shape, volume.dtype))
+    write_volume(tmp_path / "out.dcm", iter(volume), VolumeHeader(volume.shape, volume.dtype))
     image = pydicom.dcmread(tmp_path / "out.dcm")
     back = image.SharedFunctionalGroupsSequence[0].PixelValueTransformationSequence[0]
     assert_allclose(image.pixel_array * back.RescaleSlope + back.RescaleIntercept, volume, atol=0.08)
@@ -91,4 +94,4 @@ def test_dicom_records_how_other_pixels_were_made_unsigned(tmp_path, volume, dty
 
 def test_dicom_past_its_limit_is_refused_before_any_slice_is_made(tmp_path):
     with pytest.raises(InputError, match="under 4 GiB"):
-        write_volume(tmp_path / "out.dcm", map(pytest.fail, ["made"]), Layout((2000, 1024, 2048), np.dtype("u2")))
+        write_volume(tmp_path / "out.dcm", map(pytest.fail, ["made"]), VolumeHeader((2000, 1024, 2048), np.dtype("u2")))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import octstream
-from octstream.recon import plane
+from octstream.kernels import plane
 from octstream.simulate.phantom import Phantom
 from tests.pipeline.scans import enhanced, scan
 

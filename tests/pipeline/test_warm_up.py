@@ -6,6 +6,7 @@ import pytest
 SCRIPT = """
 import gc, sys, numba, numpy as np, octstream
 from octstream.pipeline.recipe import Recipe
+from octstream.pipeline.warm_up import warm_up
 from octstream.simulate.phantom import Phantom
 
 def loaded():
@@ -13,7 +14,7 @@ def loaded():
     return {(each.py_func.__module__, each.__name__, str(types)) for each in kernels for types in each.signatures}
 
 method = sys.argv[1]
-Recipe.load(method=method).warm_up()
+warm_up(Recipe.load(method=method))
 ready = loaded()
 assert any("msbtd" in module for module, _, _ in ready) == (method == "msbtd")
 volume = Phantom(4, 160, 200).volume()

@@ -7,8 +7,9 @@ import zarr
 from ome_zarr_models.v05 import Image, ImageLabel
 
 import octstream
+from octstream.model.outputs import Slice
+from octstream.model.scan import Acquisition
 from octstream.pipeline.stack import Stack
-from octstream.scan import Acquisition, Slice
 from octstream.store.whole import write_volume
 
 RECORD = (
@@ -24,10 +25,10 @@ def write(path, dtype="uint8", repeats=1, acquisition=None, **options):
     width = 20 * acquisition.upsample
     made = [
         Slice(
-            random.integers(0, 100, (16, width)).astype(dtype),
-            random.random((8, width), np.float32),
-            random.integers(0, 9, (16, width), np.uint8),
-            {"left_out": [index]} if index else {},
+            enhanced=random.integers(0, 100, (16, width)).astype(dtype),
+            boundaries=random.random((8, width), np.float32),
+            labels=random.integers(0, 9, (16, width), np.uint8),
+            notes={"left_out": [index]} if index else {},
         )
         for index in range(3)
     ]

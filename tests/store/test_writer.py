@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from octstream.scan import Acquisition, Slice
+from octstream.model.outputs import Slice
+from octstream.model.scan import Acquisition
 from octstream.store import layout
-from octstream.store.archive import safe_stem
 from octstream.store.chunks import DamagedError
+from octstream.store.folder import safe_stem
 from octstream.store.reader import StoredVolume
 from octstream.store.writer import VolumeWriter
 
@@ -27,7 +28,7 @@ def compute(store, index):
     """A slice that shows exactly which frames went into it."""
     used = [int(each[0, 0]) for near in window(store, index) for each in store.read(near).values()]
     enhanced = np.pad(np.array(used, np.uint8), (0, 256 - len(used))).reshape(16, 16)
-    return Slice(enhanced, np.zeros((8, 16), np.float32), frame(0, 0), {"used": used})
+    return Slice(enhanced=enhanced, boundaries=np.zeros((8, 16), np.float32), labels=frame(0, 0), notes={"used": used})
 
 
 def create(path):

@@ -1,1 +1,0 @@
-"""Enhance files: one scan, or a whole tree of them."""

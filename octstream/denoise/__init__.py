@@ -1,0 +1,1 @@
+"""The `Denoiser` protocol, and the two methods."""

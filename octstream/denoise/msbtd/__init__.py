@@ -1,0 +1,1 @@
+"""Multiscale sparsity based tomographic denoising of one B-scan."""

@@ -1,0 +1,1 @@
+"""Segmentation-based sparse reconstruction over a window of slices."""

@@ -1,0 +1,144 @@
+"""The best left-to-right path through a (strip, row) image, by dynamic programming (Chiu et al. 2010), and curves."""
+
+import math
+
+import numpy as np
+
+from octstream.kernels.jit import kernel
+from octstream.kernels.plane import blurred, sheet
+from octstream.kernels.simd import LANES, higher, if_less, load, lower, peek, ramp, store
+
+_BARRED = -1e4
+
+
+@kernel
+def best_path(
+    gain: np.ndarray, low: np.ndarray, high: np.ndarray, stiffness: float, steepest: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The path through a plane that collects the most gain, and the gain at each of its points.
+
+    In each strip it lies between the rows `low` and `high`. A step of n rows, at most `steepest` or 16, costs
+    `stiffness` · n · (n + 1) / 2, and the ends are free. Rows are refined to a fraction by a parabola through the gain.
+    """
+    count, depth = gain.shape
+    sums, max_step = sheet(count, depth), min(int(steepest), LANES)
+    for s in range(count):
+        for z in range(0, depth, LANES):
+            # A limit is a steep cost and not a wall, so that there is a path even where the limits jump.
+            outside = higher(higher(low[s] - 0.5 - (ramp() + z), ramp() + z - high[s] - 0.5), 0)
+            here = load(gain, (s, z)) - 3 * lower(outside, 3) - 0.01 * outside
+            if s:
+                best = load(sums, (s - 1, z))
+                for n in range(1, max_step + 1):
+                    step = higher(load(sums, (s - 1, z - n)), load(sums, (s - 1, z + n)))
+                    best = higher(best, step - stiffness * (n * (n + 1) // 2))
+                here += best
+            store(sums, (s, z), if_less(ramp() + z, depth, here, _BARRED * count))
+        store(sums, (s, -LANES), _BARRED * count)
+        store(sums, (s, -(-depth // LANES) * LANES), _BARRED * count)
+
+    path, collected = np.empty(count), np.empty(count)
+    row, first, last = 0, 0, depth - 1
+    for s in range(count - 1, -1, -1):
+        after, most = row, -np.inf
+        for z in range(first, last + 1):
+            n = abs(z - after) if s < count - 1 else 0
+            value = peek(sums, (s, z)) - stiffness * (n * (n + 1) // 2)
+            if value > most:
+                row, most = z, value
+        first, last = max(row - max_step, 0), min(row + max_step, depth - 1)
+        a, b, c = peek(gain, (s, max(row - 1, 0))), peek(gain, (s, row)), peek(gain, (s, min(row + 1, depth - 1)))
+        peak = 0.5 * (c - a) / (2 * b - a - c) if 2 * b - a - c > 0 and 0 < row < depth - 1 else 0.0
+        path[s], collected[s] = min(max(row + min(max(peak, -0.5), 0.5), low[s]), high[s]), b
+    return path, collected
+
+
+@kernel
+def flatten(strips: np.ndarray, top: np.ndarray, depth: int) -> np.ndarray:
+    """A sheet whose row k is row `top + k` of each strip. Past its ends a strip is constant."""
+    last, result = strips.shape[1] - 1, sheet(len(top), depth)
+    for s in range(len(top)):
+        above = int(np.floor(top[s]))
+        share, first, final = top[s] - above, peek(strips, (s, 0)), peek(strips, (s, last))
+        for k in range(0, depth, LANES):
+            z = min(max(above + k, -LANES - 1), last)
+            upper = load(strips, (s, z))
+            value = upper + share * (load(strips, (s, z + 1)) - upper)
+            store(result, (s, k), if_less(ramp() + z, 0, first, if_less(ramp() + z, last, value, final)))
+    return result
+
+
+@kernel
+def trace(
+    image: np.ndarray,
+    guide: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    expected: np.ndarray,
+    along: np.ndarray,
+    down: np.ndarray,
+    costs: np.ndarray,
+) -> np.ndarray:
+    """The best path between `low` and `high` in a (strip, depth) plane, flattened on the curve `guide`.
+
+    `costs` are a cap, a pull, and the stiffness and steepest step of `best_path`. The gain is the flattened image
+    filtered by the taps, with a tenth of its excess over the cap, less the pull times the squared distance from
+    `expected`.
+    """
+    count, margin, cap, pull = len(guide), len(down) // 2 + 1, costs[0], costs[1]
+    above = below = 0.0
+    for s in range(count):
+        above, below = max(above, guide[s] - low[s]), max(below, high[s] - guide[s], low[s] - guide[s])
+    top, first, last = np.empty(count), np.empty(count), np.empty(count)
+    for s in range(count):
+        top[s] = guide[s] - int(above) - margin
+        first[s], last[s] = low[s] - top[s], max(high[s], low[s]) - top[s]
+    gain = blurred(flatten(image, top, int(above) + int(below) + 2 * margin + 2), along, down, 0)
+    for s in range(count):
+        for z in range(0, gain.shape[1], LANES):
+            value, away = load(gain, (s, z)), ramp() + (z + top[s] - expected[s])
+            store(gain, (s, z), lower(value, cap + 0.1 * (value - cap)) - pull * away * away)
+    path = best_path(gain, first, last, costs[2], costs[3])[0]
+    for s in range(count):
+        path[s] += top[s]
+    return path
+
+
+@kernel
+def smooth(curve: np.ndarray, sigma: float) -> np.ndarray:
+    """A Gaussian filter. The curve goes on past each end by point reflection, so that a slope stays a slope."""
+    last, reach = len(curve) - 1, int(2.5 * sigma + 0.4)
+    longer, result, total = np.empty(len(curve) + 2 * reach), np.zeros(len(curve)), 0.0
+    for i in range(-reach, last + reach + 1):
+        end = min(max(i, 0), last)
+        longer[i + reach] = 2 * curve[end] - curve[min(max(2 * end - i, 0), last)]
+    for k in range(2 * reach + 1):
+        tap, shifted = math.exp(-0.5 * ((k - reach) / sigma) ** 2), longer[k:]
+        total += tap
+        for s in range(len(curve)):
+            result[s] += tap * shifted[s]
+    for s in range(len(curve)):
+        result[s] /= total
+    return result
+
+
+@kernel
+def quantile(values: np.ndarray, share: float) -> float:
+    """The value that `share` of the others come before, by Hoare's selection. NaN is skipped."""
+    kept, count = np.empty(len(values)), 0
+    for value in values:
+        kept[count] = value
+        count += not np.isnan(value)
+    wanted, low, high = min(int(share * count), count - 1), 0, count - 1
+    while low < high:
+        pivot, i, j = kept[wanted], low, high
+        while i <= j:
+            while kept[i] < pivot:
+                i += 1
+            while kept[j] > pivot:
+                j -= 1
+            if i <= j:
+                kept[i], kept[j] = kept[j], kept[i]
+                i, j = i + 1, j - 1
+        low, high = i if j < wanted else low, j if wanted < i else high
+    return kept[wanted] if count else np.nan

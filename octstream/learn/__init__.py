@@ -1,1 +1,0 @@
-"""Dictionary training, profiles and measures of quality."""

@@ -1,0 +1,1 @@
+"""Numbers and maps from a scan: thickness, en face views, and measures of an image's quality."""

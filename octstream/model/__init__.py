@@ -1,0 +1,1 @@
+"""What every part agrees on: a scan, its acquisition, its layers, its outputs, and errors."""

@@ -1,0 +1,1 @@
+"""From frames as scanners give them to a window of B-scans: decoding, noise, padding, alignment and repeats."""

@@ -1,0 +1,118 @@
+"""A slice's window: its own B-scan and the nearby ones, each decoded once and aligned to it."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from octstream.kernels.cores import cores
+from octstream.kernels.jit import kernel
+from octstream.kernels.memo import Memo
+from octstream.kernels.plane import sheet
+from octstream.kernels.simd import LANES, load, store
+from octstream.kernels.stages import stage
+from octstream.model.scan import Acquisition, Frames
+from octstream.prepare.align import Match, landmarks, match
+from octstream.prepare.bscan import BScan, Encoding
+from octstream.prepare.repeats import Average, average
+
+_NEARBY_UM = 110  # slices further apart than this do not show the same tissue
+
+
+def has_neighbours(acquisition: Acquisition) -> bool:
+    """Whether consecutive slices may show the same tissue."""
+    return acquisition.pattern == "raster" and (acquisition.output_spacing_um[0] or 0) <= _NEARBY_UM
+
+
+@dataclass(frozen=True)
+class Position:
+    """The frames at one index, decoded and averaged."""
+
+    key: Hashable  # the same for the same frames of a volume, so that work on them can be cached
+    average: Average
+    marks: np.ndarray  # what alignment goes by
+
+    @property
+    def bscan(self) -> BScan:
+        return self.average.bscan
+
+
+@dataclass(frozen=True)
+class Window:
+    index: int
+    own: Position
+    neighbours: Mapping[int, Position]  # by signed distance, in order: those that show the same tissue
+    matches: Mapping[int, Match]  # likewise, but of every neighbour, trusted or not
+
+    @classmethod
+    def alone(cls, position: Position, index: int = 0) -> "Window":
+        return cls(index, position, {}, {})
+
+    @property
+    def trusted(self) -> dict[int, Match]:
+        return {at: self.matches[at] for at in self.neighbours}
+
+    @cached_property
+    def pooled(self) -> np.ndarray:
+        """The (strip, depth) strips of the aligned window's mean, which is far cleaner than one slice."""
+        pooled, total = self.own.bscan.strips, self._weight
+        for found in self.trusted.values():
+            pooled = _added(pooled, found.difference, found.offset, found.weight / total)
+        return pooled
+
+    @property
+    def frames(self) -> float:
+        """How many B-scans like its own the window's mean is worth."""
+        return self._weight**2 / (1 + sum(found.weight**2 * found.noise for found in self.trusted.values()))
+
+    @property
+    def _weight(self) -> float:
+        return 1 + sum(found.weight for found in self.trusted.values())
+
+
+class Windows:
+    """The windows of one volume, for any thread. A window holds the frames at its index ± `reach`."""
+
+    def __init__(self, frames: Frames, acquisition: Acquisition, reach: int) -> None:
+        self.frames, self.acquisition = frames, acquisition
+        self.reach = reach if has_neighbours(acquisition) else 0
+        self.room = 2 * (2 * self.reach + cores())  # for two places at once: the newest frames, and the backlog
+        self._positions: Memo[Position] = Memo(self.room)
+
+    def around(self, index: int) -> list[int]:
+        return [i for i in range(index - self.reach, index + self.reach + 1) if self.frames.count(i)]
+
+    def at(self, index: int) -> Window:
+        # The furthest first: the thread on the slice before this one is decoding the others.
+        others = {i - index: self.position(i) for i in reversed(self.around(index))}
+        own = others.pop(0)
+        encoding = own.bscan.encoding
+        others = {
+            at: other if other.bscan.encoding == encoding else self.position(index + at, encoding)
+            for at, other in sorted(others.items())
+        }
+        with stage("align"):
+            matches = {at: match(other.bscan, other.marks, own.bscan, own.marks) for at, other in others.items()}
+        return Window(index, own, {at: other for at, other in others.items() if matches[at].trust > 0}, matches)
+
+    def position(self, index: int, encoding: Encoding | None = None) -> Position:
+        def decode() -> Position:
+            mean = average(self.frames.read(index), self.acquisition, encoding)
+            with stage("align"):
+                return Position(key, mean, landmarks(mean.bscan.strips))
+
+        key = index, self.frames.count(index), encoding
+        return self._positions.get(key, decode)
+
+    def release(self) -> None:
+        self._positions.clear()
+
+
+@kernel
+def _added(strips: np.ndarray, difference: np.ndarray, offset: float, share: float) -> np.ndarray:
+    result = sheet(len(strips), strips.shape[1])
+    for s in range(len(strips)):
+        for z in range(0, strips.shape[1], LANES):
+            store(result, (s, z), load(strips, (s, z)) + share * (load(difference, (s, z)) - offset))
+    return result

@@ -1,1 +1,0 @@
-"""Segmentation, SSR, MSBTD and registration: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""The `Segmenter` protocol, the built-in segmenter, and the labels that follow from its boundaries."""

@@ -1,0 +1,1 @@
+"""Where the daemon's frames come from."""

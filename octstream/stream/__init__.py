@@ -1,1 +1,0 @@
-"""The wire format, its two ends, and bridges to scanners."""

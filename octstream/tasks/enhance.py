@@ -1,0 +1,86 @@
+"""Enhance one scan from file to file, holding a few slices at a time."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from octstream.files import Scan
+from octstream.files.arrays import BLOCK_BYTES
+from octstream.files.export import derivation
+from octstream.files.header import VolumeHeader
+from octstream.files.opening import ScanSource
+from octstream.files.outputs import whole
+from octstream.files.writing import VOLUME_SUFFIXES, suffix_among, write_volume
+from octstream.kernels.cores import cores
+from octstream.model.outputs import Slice
+from octstream.pipeline.job import Job
+from octstream.pipeline.offline import slices
+from octstream.pipeline.recipe import Recipe
+from octstream.pipeline.warm_up import warm_up
+from octstream.store.whole import write_volume as write_store
+from octstream.tasks.reading import Reading
+
+OUTPUT_SUFFIXES = (".ome.zarr", *VOLUME_SUFFIXES)
+
+Progress = Callable[[Iterable[Any], int], Iterable[Any]]  # wraps the slices as they are made, given how many will be
+
+
+def enhance_file(
+    source: ScanSource,
+    output: Path,
+    recipe: Recipe,
+    reading: Reading,
+    *,
+    overwrite: bool = False,
+    protected: Sequence[Path] = (),
+    threads: int | None = None,
+    compiling: Callable[[], object] = lambda: None,
+    progress: Progress = lambda made, total: made,
+) -> tuple[int, list[str]]:
+    """Return the count of slices enhanced, and any cautions. `protected` are further inputs, never to be replaced."""
+    suffix = suffix_among(output, OUTPUT_SUFFIXES)
+    with reading.open(source) as scan:
+        frames, count = reading.frames(scan)
+        job, held, record = Job(recipe, scan.acquisition, frames), sorted(frames.held()), recipe.record()
+        with (
+            whole(output, [scan.path, *scan.members, *protected], overwrite=overwrite) as path,
+            closing(_made(recipe, job, held, threads, compiling, progress)) as made,
+        ):
+            if suffix == ".ome.zarr":
+                _remember(scan, (2 * (threads or cores()) + job.reach + 2) * reading.repeats)
+                write_store(path, scan.name, frames, scan.acquisition, record, made, count=count, meta=scan.store_meta)
+            else:
+                shape = (count, scan.shape[1], scan.shape[2] * scan.acquisition.upsample)
+                story = "; ".join([derivation(record[0]), *["missing slices are blank"] * (len(held) < count)])
+                layout = VolumeHeader(shape, scan.dtype, scan.acquisition.output_spacing_um, scan.identity, story)
+                write_volume(path, _with_blanks(made, layout), layout)
+        return len(held), scan.cautions
+
+
+def _remember(scan: Scan, count: int) -> None:
+    """A store takes each raw frame a few slices after the job did, and a PNG costs as much to decode as to enhance."""
+    scan.read = lru_cache(min(count, BLOCK_BYTES // (math.prod(scan.shape[1:]) * scan.dtype.itemsize)))(scan.read)
+
+
+def _made(
+    recipe: Recipe, job: Job, held: list[int], threads: int | None, compiling: Callable[[], object], progress: Progress
+) -> Any:
+    """A generator, so that the kernels are loaded only once the writer has accepted the volume."""
+    warm_up(recipe, compiling)
+    made: Any = slices(job, held, threads)
+    with closing(made):  # its threads must end before the input is closed
+        yield from progress(made, len(held))
+
+
+def _with_blanks(made: Iterable[tuple[int, Slice]], layout: VolumeHeader) -> Iterator[np.ndarray]:
+    blank, written = np.zeros(layout.shape[1:], layout.dtype), 0
+    for index, done in made:
+        yield from [blank] * (index - written)
+        yield done.enhanced
+        written = index + 1
+    yield from [blank] * (layout.shape[0] - written)

@@ -1,0 +1,152 @@
+"""Learn each region's dictionaries from segmented, averaged B-scans (the SSR paper's section III-B)."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import gaussian_filter, minimum_filter
+from threadpoolctl import threadpool_limits
+
+from octstream.denoise.settings import SsrSettings
+from octstream.denoise.ssr.coding import sparse_codes
+from octstream.model.errors import InputError
+from octstream.model.scan import DARK, REGIONS
+from octstream.pipeline.profile import Settings, array_shapes
+from octstream.tasks.train.ksvd import ksvd, mapping
+
+PATCHES = 6000  # for each dictionary
+PATCHES_PER_ATOM = 20  # fewer make a dictionary of the training images' own noise
+_SEARCH_BLUR = 6.0  # columns: about what the non-local average smooths away
+
+
+@dataclass(frozen=True)
+class Example:
+    """One B-scan to learn from. The images are float32 on a logarithmic scale, in units of one frame's noise."""
+
+    clean: np.ndarray
+    noisy: np.ndarray  # a single frame, registered to `clean`
+    labels: np.ndarray
+    usable: np.ndarray  # bool: both images show the same tissue here, and its label is known
+
+
+Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]  # the items, how many there are, and what each is
+
+
+def train(
+    examples: Sequence[Example],
+    settings: Settings,
+    seed: int = 0,
+    threads: int = 1,
+    progress: Progress = lambda items, total, unit: items,
+) -> dict[str, np.ndarray]:
+    """The arrays that `settings` call for. Raises InputError, before any training, if a region has too few patches.
+
+    Each example is asked for once and only its patches are kept, so `examples` may make them on demand.
+    """
+    samplers = {
+        factor: _Sampler(factor, each, 2 * PATCHES // len(examples) + 1, np.random.default_rng([seed, factor]))
+        for factor, each in settings.factors.items()
+    }
+
+    def filtered(index: int) -> tuple[Example, dict[tuple, tuple[np.ndarray, np.ndarray]]]:
+        example = examples[index]
+        return example, {way: _filtered(example, *way) for way in {each.filtering for each in samplers.values()}}
+
+    with ThreadPoolExecutor(threads) as pool:
+        indices = range(len(examples))
+        ready = (each for n in indices[::threads] for each in pool.map(filtered, indices[n : n + threads]))
+        for example, images in progress(ready, len(examples), "B-scan"):
+            for sampler in samplers.values():
+                sampler.add(example, *images[sampler.filtering])
+    samples = {factor: sampler.samples() for factor, sampler in samplers.items()}
+
+    def learn(task: tuple[int, int]) -> dict[str, np.ndarray]:
+        factor, region = task
+        each, random = settings.factors[factor], np.random.default_rng([seed, factor, region])
+        arrays = _learn(*samples[factor][region], factor, region, each, random)
+        return dict(zip(array_shapes(factor, each, region), arrays, strict=True))
+
+    tasks = [(factor, region) for factor in samples for region in range(len(REGIONS))]
+    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
+        learned = progress(pool.map(learn, tasks), len(tasks), "dictionary")
+        return {name: array for arrays in learned for name, array in arrays.items()}
+
+
+def _learn(
+    clean: np.ndarray, seen: np.ndarray, factor: int, region: int, settings: SsrSettings, random: np.random.Generator
+) -> list[np.ndarray]:
+    coding = settings.coding
+    count, high = coding.dark_atoms if region == DARK else coding.atoms, _flat(clean)
+    if (factor, region) == (1, DARK):
+        return [high[:count]]
+    high_atoms = ksvd(high, count, coding.sparsity, random)
+    if factor == 1:
+        return [high_atoms]
+    low_atoms = ksvd(_flat(clean[..., ::factor]), count, coding.sparsity, random)
+    codes = sparse_codes(_flat(seen), low_atoms, coding.sparsity), sparse_codes(high, high_atoms, coding.sparsity)
+    return [low_atoms, mapping(*codes), high_atoms]
+
+
+def _flat(patches: np.ndarray) -> np.ndarray:
+    """(patch, pixel), each without its mean."""
+    rows = patches.reshape(len(patches), patches.shape[1] * patches.shape[2])
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+def _filtered(example: Example, first: str, detail: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    """What the atoms must draw, and the same as the coder will see it."""
+    # The coder sees a window of five frames, or one frame's non-local average: either has about this much noise.
+    clean, seen = example.clean, example.clean + (example.noisy - example.clean) / np.float32(5**0.5)
+    if first == "fuse":  # it codes what the average lost, so that is what the atoms must draw
+        clean, seen = (image - gaussian_filter(image, (0, _SEARCH_BLUR)) for image in (clean, seen))
+    return gaussian_filter(clean, detail), seen
+
+
+class _Sampler:
+    """Gathers up to `quota` patches of each region from each example, for one factor."""
+
+    def __init__(self, factor: int, settings: SsrSettings, quota: int, random: np.random.Generator) -> None:
+        self._factor, self._coding, self._quota, self._random = factor, settings.coding, quota, random
+        self.filtering = settings.first, settings.coding.detail
+        self._size = settings.coding.patch[0], settings.coding.patch[1] * factor
+        none = np.empty((0, *self._size), np.float32)
+        self._found = [[(none, none[..., ::factor])] for _ in REGIONS]
+        self._room = np.zeros(len(REGIONS))
+
+    def add(self, example: Example, clean: np.ndarray, seen: np.ndarray) -> None:
+        rows, columns = self._size
+        if len(clean) < rows or clean.shape[1] < columns:
+            return
+        usable = minimum_filter(example.usable, self._size, mode="constant")
+        windows = [sliding_window_view(image, self._size) for image in (clean, seen)]
+        for region, found in enumerate(self._found):
+            places = np.flatnonzero(usable & (example.labels == region))
+            self._room[region] += len(places) / 4  # patches a pixel apart are nearly copies
+            some = self._random.choice(len(places), min(len(places), self._quota), replace=False)
+            z, x = np.divmod(places[some], clean.shape[1])
+            at = z - rows // 2, x - columns // 2
+            found.append((windows[0][at], windows[1][..., :: self._factor][at]))
+
+    def samples(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each region: clean patches at the output's width, and the same places as the coder will see them."""
+        samples, short = [], []
+        for region, pairs in enumerate(self._found):
+            clean, seen = (np.concatenate(each) for each in zip(*pairs, strict=True))
+            pairs.clear()
+            order = self._random.permutation(len(clean))
+            if (self._factor, region) != (1, DARK):  # a flat patch cannot be made an atom
+                order = order[np.ptp(_flat(clean[order][..., :: self._factor]), axis=1) > 1e-6]
+            atoms = self._coding.dark_atoms if region == DARK else self._coding.atoms
+            have, needed = int(min(self._room[region], len(order))), min(atoms * PATCHES_PER_ATOM, PATCHES)
+            if have < needed:
+                short.append(f"{REGIONS[region]} has {have:,} patches and needs {needed:,}")
+            samples.append((clean[order[:PATCHES]], seen[order[:PATCHES]]))
+        if short:
+            raise InputError(
+                f"too little data to train for {self._factor}×: {'; '.join(short)}. Add scans that show "
+                f"{'these regions' if len(short) > 1 else 'that region'}, or correct the boundaries"
+            )
+        return samples

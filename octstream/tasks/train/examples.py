@@ -1,0 +1,168 @@
+"""From an averaged B-scan as any scanner gives it, and perhaps a noisy one of the same place, to an `Example`."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.ndimage import maximum_filter, minimum_filter
+
+from octstream.denoise.survey import survey
+from octstream.kernels.plane import as_plane, blur, plane
+from octstream.kernels.resample import binned
+from octstream.model.layers import upside_down
+from octstream.model.scan import BRIGHT, DARK, Acquisition
+from octstream.prepare.bscan import BScan, Encoding, decode
+from octstream.prepare.noise import Noise, measure
+from octstream.prepare.register import Target
+from octstream.prepare.repeats import Average
+from octstream.prepare.warp import warp
+from octstream.prepare.window import Position, Window
+from octstream.tasks.train.dictionaries import Example
+
+# The retina's peak over the background, in units of the noise's σ. Single SD-OCT frames have 3 to 5, and averages of
+# forty have over 15.
+FRAME_CONTRAST, LEAST_CONTRAST = 4.0, 5.5
+MOST_NOISE = 0.8  # of an average, relative to its noisy frame
+LEAST_AGREEMENT = 0.8  # see `_agreement`
+_FEWEST_COLUMNS = 400  # that the binning of a lone average leaves
+_NEAR_PADDING = 13, 25  # the box around a pixel that the training's filters draw on
+
+
+class Unfit(Exception):
+    """Why nothing can be learned from a B-scan."""
+
+
+@dataclass(frozen=True)
+class Segmented:
+    """A B-scan on a logarithmic scale. All of it is at its file's size and the way up that its file is."""
+
+    bscan: BScan
+    boundaries: np.ndarray  # (8, A-scan), NaN where not known
+    bright: np.ndarray  # bool: which region a pixel is in, if it is in no layer
+    unit: float  # rows in about 4.5 µm
+    binning: tuple[int, int]  # what its own grain calls for
+
+    @classmethod
+    def of(cls, frame: np.ndarray, acquisition: Acquisition) -> Self:
+        bscan = decode(frame, acquisition)
+        if (own := bscan.encoding).binning != (1, 1):
+            bscan = decode(frame, acquisition, Encoding(own.linear, (1, 1)))
+        layout = survey(
+            Window.alone(Position(None, Average(bscan, 1, []), bscan.strips)),
+            None,
+            1.0,
+            acquisition.output_spacing_um[1],
+        )
+        bright = layout.expand(layout.regions.brightness, np.arange(len(frame)), plane(frame.shape)) > 0
+        unit = layout.layers.unit if layout.layers else 1.0
+        boundaries = layout.finish(bscan.image, 1)[0]
+        if _on_its_side(bscan.image):  # stretches of it would pass for a retina
+            boundaries[...] = np.nan
+        return cls(bscan, boundaries, bright, unit, own.binning)
+
+
+def contrast(noise: Noise) -> float:
+    return (noise.peak - noise.floor) / noise.typical
+
+
+def _on_its_side(image: np.ndarray) -> bool:
+    coarse = blur(image, 2.5, 2.5)[::3, ::3].astype(float)
+    down, across = (np.square(np.diff(coarse, axis=axis)).mean() for axis in (0, 1))
+    return bool(across > 1.5 * down)
+
+
+def speckled(average: Segmented, random: np.random.Generator) -> Example:
+    """Make up the noisy frame: fully developed speckle, as strong against the retina as in a typical single frame."""
+    # In a very clean image the tissue's texture passes for coarse speckle, so binning stops at an ordinary sampling.
+    most = max(round(average.unit), 1), max(average.bscan.image.shape[1] // _FEWEST_COLUMNS, 1)
+    clean, labels, usable = _upright(average, (min(average.binning[0], most[0]), min(average.binning[1], most[1])))
+    noise = average.bscan.noise
+    clean = (clean - np.float32(noise.floor)) * np.float32(FRAME_CONTRAST / (noise.peak - noise.floor))
+    speckle = np.log(random.standard_exponential(clean.shape, np.float32) + np.float32(1e-9))
+    return Example(clean, clean + (speckle - speckle.mean()) / speckle.std(), labels, usable)
+
+
+def paired(average: Segmented, frame: np.ndarray, acquisition: Acquisition, *, registered: bool) -> Example:
+    """The noisy `frame` may have skipped A-scans, lie the other way up, and be on another scale. Raises Unfit.
+
+    It is the frame that is moved, so the average is not resampled and its boundaries hold as they were drawn.
+    """
+    own, width = decode(frame, acquisition), average.bscan.image.shape[1]
+    binning = own.encoding.binning
+    clean, labels, usable = _upright(average, binning)
+    if contrast(own.noise) > MOST_NOISE * contrast(measure(as_plane(clean))):
+        raise Unfit("the average is about as noisy as the noisy slice, or more. Check --noisy and --average")
+    skipped = round(width / frame.shape[1])
+    noisy = np.repeat(own.image, skipped, axis=1)[:, : clean.shape[1]]
+    shown = np.repeat(_shown(own, binning), skipped, axis=1)[:, : clean.shape[1]]
+
+    ways = [-1, 1] if upside_down(average.boundaries) else [1, -1]
+    for way in ways[: 1 if registered else 2]:
+        moved: np.ndarray = as_plane(noisy[::way])
+        valid = shown[::way]
+        if not registered:
+            motion = Target(as_plane(clean)).locate(moved)
+            moved, valid = warp(moved, motion), motion.covered(len(clean)) & (warp(as_plane(valid), motion) > 0.9)
+        layers = usable & valid & (labels != DARK)
+        if _agreement(clean, moved, layers, average.unit / binning[0], skipped) >= LEAST_AGREEMENT:
+            break
+    else:
+        advice = "Check their names and --slice" + ", or leave out --registered" * registered
+        raise Unfit(f"the noisy slice and the average do not show the same tissue. {advice}")
+
+    usable &= valid
+    ours, theirs = (blur(as_plane(image), 3.0, 6.0)[usable].astype(float) for image in (clean, moved))
+    gain, sigma = theirs.std() / ours.std(), own.noise.typical
+    clean = (clean - np.float32(ours.mean())) * np.float32(gain / sigma)
+    return Example(clean, (moved - np.float32(theirs.mean())) / np.float32(sigma), labels, usable)
+
+
+def _upright(average: Segmented, binning: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The binned image with the vitreous on top, its labels, and where it is both shown and labelled."""
+    boundaries, image = average.boundaries, average.bscan.image
+    if np.isnan(boundaries).all():
+        raise Unfit("no retina is found in it. If each of its rows is an A-scan, give --axes ascan,depth")
+    rows = np.arange(len(image), dtype=np.float32)[:, None] + 0.5
+    way = -1 if upside_down(boundaries) else 1
+    # A pixel's label is known where the boundaries on both sides of it are.
+    passed, ahead = np.zeros(image.shape, np.uint8), np.full(image.shape, len(boundaries), np.uint8)
+    for k, boundary in enumerate(boundaries):
+        passed[way * rows >= way * boundary] = k + 1
+    for k, boundary in reversed(list(enumerate(boundaries))):
+        ahead[way * rows < way * boundary] = k
+    labels = np.where(passed % BRIGHT == 0, average.bright * np.uint8(BRIGHT), passed)
+    usable = (_binned(passed == ahead, binning) > 0.99) & _shown(average.bscan, binning)
+    centres = (
+        np.minimum(np.arange(0, side, step) + step // 2, side - 1)
+        for side, step in zip(image.shape, binning, strict=True)
+    )
+    return _binned(image, binning)[::way], labels[np.ix_(*centres)][::way], usable[::way]
+
+
+def _shown(bscan: BScan, binning: tuple[int, int]) -> np.ndarray:
+    """Where the binned B-scan has no dead pixel, and no padding nearby."""
+    hidden = _binned(np.zeros(bscan.frame.shape, bool) if bscan.hidden is None else bscan.hidden, binning) > 0
+    return ~(hidden | maximum_filter(minimum_filter(hidden, 3), _NEAR_PADDING) if hidden.any() else hidden)
+
+
+def _binned(image: np.ndarray, binning: tuple[int, int]) -> np.ndarray:
+    return image if binning == (1, 1) else binned(as_plane(image), binning)
+
+
+def _agreement(clean: np.ndarray, noisy: np.ndarray, where: np.ndarray, unit: float, skipped: int) -> float:
+    """The correlation of the two images' fine layering, as it would be if the noisy one had no noise.
+
+    Any two retinas agree in their outline. The true layering's energy is what alternate runs of A-scans share.
+    """
+
+    def layering(image: np.ndarray) -> np.ndarray:
+        image = as_plane(image)
+        return (blur(image, 1.5 * size, 6.0) - blur(image, 5.0 * size, 6.0))[where].astype(float)
+
+    size = min(max(unit, 0.6), 1.5)
+    truth, whole = layering(clean), layering(noisy)
+    run = 2 * skipped
+    signs = np.where(np.arange(noisy.shape[1]) // run % 2, np.float32(1), np.float32(-1))
+    noise = layering((noisy - blur(as_plane(noisy), 0.0, 6.0)) * signs)
+    energy = max(whole @ whole - noise @ noise, 0.3 * whole @ whole)
+    return float(truth @ whole / max(np.sqrt(truth @ truth * energy), 1e-300))

@@ -1,0 +1,76 @@
+"""From averaged B-scans to a profile's folder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from octstream.files.bscans import listed
+from octstream.files.outputs import whole
+from octstream.model.errors import InputError
+from octstream.pipeline.profile import ARRAYS_FILE, SECTIONS, SETTINGS_FILE, Profile, Settings
+from octstream.tasks.train.averages import Examples, TrainingAverage
+from octstream.tasks.train.dictionaries import Progress, train
+from octstream.tasks.train.examples import Unfit
+from octstream.tasks.train.pictures import atoms_picture
+
+PICTURES = {factor: f"atoms_{section}.png" for factor, section in SECTIONS.items()}
+FILES = (SETTINGS_FILE, ARRAYS_FILE, *PICTURES.values())
+
+
+def starting_settings(like: str, factors: Sequence[int] | None) -> Settings:
+    """Those of the profile `like`, for `factors` or else for all that it has."""
+    settings = Settings.read(like)
+    factors = factors or list(settings.factors) or [1]
+    if absent := [factor for factor in factors if factor not in settings.factors]:
+        raise InputError(
+            f"profile {like} has no settings for the factor {listed(absent)}, only for "
+            f"{listed(list(settings.factors)) or 'nothing'}. Change --factors or --like"
+        )
+    return settings.model_copy(update={name: None for factor, name in SECTIONS.items() if factor not in factors})
+
+
+def fit_to_learn(
+    averages: Sequence[TrainingAverage], threads: int, progress: Progress
+) -> tuple[list[TrainingAverage], list[str]]:
+    """Those that can be learned from, and why each of the others cannot."""
+
+    def fault(average: TrainingAverage) -> str:
+        try:
+            average.example([0])
+        except Unfit as error:
+            return str(error)
+        return ""
+
+    by_fault = defaultdict(list)
+    with ThreadPoolExecutor(threads) as pool:
+        for average, found in zip(averages, progress(pool.map(fault, averages), len(averages), "B-scan"), strict=True):
+            by_fault[found].append(average)
+    fit = by_fault.pop("", [])
+    faults = [f"{listed([each.name for each in unfit])}: {found}" for found, unfit in by_fault.items()]
+    if not fit:
+        raise InputError("\n  ".join(["no B-scan can be learned from", *faults]))
+    return fit, faults
+
+
+def write_profile(
+    averages: Sequence[TrainingAverage],
+    settings: Settings,
+    folder: Path,
+    *,
+    seed: int,
+    overwrite: bool,
+    threads: int,
+    progress: Progress,
+) -> None:
+    # A profile is passed around, and copied into every store, so it says nothing of whose scans these were.
+    pairs, drawn = sum(bool(each.case.noisy) for each in averages), sum(each.corrected is not None for each in averages)
+    description = f"Trained with seed {seed}. Averaged B-scans: {len(averages)}; paired: {pairs}; corrected: {drawn}."
+    settings = settings.model_copy(update={"description": description})
+    with whole(folder, overwrite=overwrite, holds=FILES) as place:
+        profile = Profile.build(
+            folder.name, settings, train(Examples(averages, seed), settings, seed, threads, progress)
+        )
+        profile.save(place)
+        for factor in settings.factors:
+            atoms_picture(profile, factor).save(place / PICTURES[factor])

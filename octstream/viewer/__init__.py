@@ -1,0 +1,1 @@
+"""The viewer: a page of plain files, and the routes that it asks."""

@@ -1,0 +1,1 @@
+"""The messages, their two public ends (`Sender` and `Subscriber`), and keys."""

@@ -1,0 +1,94 @@
+"""The filtering and resampling kernels against NumPy and SciPy, at sizes that are no multiple of a vector."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+
+from octstream.kernels import taps
+from octstream.kernels.paths import flatten, quantile, smooth
+from octstream.kernels.plane import as_plane, blur, mirror, plane
+from octstream.kernels.resample import deepen_into, strips, widen
+
+shapes = st.tuples(st.integers(12, 50), st.integers(16, 110))
+few = settings(max_examples=25)
+
+
+def noise(shape):
+    return as_plane(np.random.default_rng(shape).normal(size=shape))
+
+
+@few
+@given(shapes, st.sampled_from([0, 0.6, 2.0]), st.sampled_from([0, 1.3, 4.0]))
+def test_blur_is_a_separable_correlation(shape, down, across):
+    image, skewed = noise(shape), taps.mixed((1, taps.gaussian(across)), (0.5, taps.edge(1.0)))
+    expected = ndimage.correlate1d(ndimage.correlate1d(image, taps.gaussian(down), 0), skewed, 1)
+    assert_allclose(blur(image, down, skewed), expected, atol=1e-5)
+
+
+def test_blur_gives_the_energy_of_each_pair_of_rows():
+    image = noise((20, 37))
+    pairs = blur(image, np.full(2, 0.5, np.float32), 0, energy=2)
+    assert_allclose(pairs, ((image[::2] + image[1::2]) / 2) ** 2, atol=1e-6)
+
+
+def test_an_edge_filter_answers_with_the_height_of_the_step():
+    step = np.repeat([1.0, 4.0], 20)
+    assert_allclose(ndimage.correlate1d(step, taps.edge(2.0)).max(), 3, rtol=1e-5)
+    assert_allclose(ndimage.correlate1d(np.arange(40.0), taps.mean(-6, -2))[20], 16, rtol=1e-5)
+
+
+def test_mirror_reflects_into_the_margin():
+    image = noise((9, 21))
+    mirror(image, 3, 5)
+    start = image.ctypes.data - 3 * image.strides[0] - 5 * 4 - image.base.ctypes.data
+    padded = np.ndarray((15, 31), np.float32, image.base, start, image.strides)
+    assert_array_equal(padded, np.pad(image, ((3, 3), (5, 5)), "symmetric"))
+
+
+@few
+@given(shapes, st.integers(1, 12))
+def test_strips_are_means_of_columns(shape, width):
+    image = noise(shape)
+    starts = np.minimum(np.arange(0, shape[1], width), shape[1] - width)
+    assert_allclose(strips(image, width), [image[:, x : x + width].mean(axis=1) for x in starts], atol=1e-5)
+
+
+@few
+@given(shapes, st.integers(1, 9))
+def test_widen_and_deepen_interpolate_linearly(shape, step):
+    image, first = noise(shape), (step - 1) / 2
+    columns, rows = np.arange(shape[1] * step - 1), np.arange(shape[0] * step)[::-1].copy()
+    wide = [np.interp(columns, first + step * np.arange(shape[1]), row) for row in image]
+    assert_allclose(widen(image, len(columns), step, first), wide, atol=1e-5)
+    deep = [np.interp(rows, first + step * np.arange(shape[0]), column) for column in image.T]
+    deepen_into(image, rows, step, result := plane((len(rows), shape[1])))
+    assert_allclose(result.T, deep, atol=1e-5)
+
+
+def test_cubic_widening_keeps_the_samples_and_a_parabola():
+    x = np.arange(120) / 4
+    wide = widen(as_plane(np.tile(x[::4] ** 2, (2, 1))), 120, 4, 0.0, cubic=True)[0]
+    assert_allclose(wide[::4], x[::4] ** 2)
+    assert_allclose(wide[4:-8], x[4:-8] ** 2, rtol=1e-5)
+
+
+@few
+@given(shapes)
+def test_flatten_shifts_each_strip_and_holds_its_ends(shape):
+    image, top = noise(shape), np.random.default_rng(0).uniform(-130, 130, shape[0])
+    expected = [np.interp(t + np.arange(70), np.arange(shape[1]), strip) for t, strip in zip(top, image, strict=True)]
+    assert_allclose(flatten(image, top, 70), expected, atol=1e-4)
+
+
+def test_smoothing_a_curve_keeps_a_slope_to_its_ends():
+    wobble = np.arange(40.0) * 3 + np.sin(np.arange(40) * np.pi / 3)
+    assert_allclose(smooth(wobble, 3.0), np.arange(40) * 3, atol=0.1)
+
+
+@few
+@given(st.lists(st.integers(0, 9) | st.just(np.nan), min_size=1, max_size=40), st.floats(0, 1))
+def test_a_quantile_is_an_entry_of_the_sorted_values(values, share):
+    ranked = [value for value in np.sort(values) if value >= 0] or [np.nan]
+    assert_array_equal(quantile(np.array(values, float), share), ranked[min(int(share * len(ranked)), len(ranked) - 1)])
