@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from octstream.denoise.survey import Survey
 from octstream.prepare.window import Window, Windows
+from octstream.segment.anatomy import Anatomy
 
 
 class Denoiser(Protocol):
@@ -22,7 +22,7 @@ class Denoiser(Protocol):
     def affected(self, index: int) -> Iterable[int]:
         """The held slices whose result may have changed, now that a frame has been added at `index`."""
 
-    def denoise(self, window: Window) -> tuple[np.ndarray, Survey, dict[str, Any]]:
+    def denoise(self, window: Window, anatomy: Anatomy) -> tuple[np.ndarray, dict[str, Any]]:
         """The slice as a plane, on the scale of its B-scan and `upsample` times as wide, and any notes on it."""
 
     def release(self) -> None:

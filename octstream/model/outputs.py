@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from octstream.model.scan import BOUNDARIES, REGIONS
+from octstream.model.scan import BOUNDARIES, FLUIDS, REGIONS
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Outputs:
     enhanced: np.ndarray = _output("0")
     boundaries: np.ndarray = _output("boundaries", "float32", curves=True, blank=np.nan)
     labels: np.ndarray = _output("labels/layers/0", "uint8", legend=REGIONS)
+    confidence: np.ndarray | None = _output("confidence", "float32", curves=True, optional=True)
+    fluid: np.ndarray | None = _output("labels/fluid/0", "uint8", legend=FLUIDS, optional=True)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Those that are there, by name."""

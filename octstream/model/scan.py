@@ -15,6 +15,7 @@ BOUNDARIES = ("ilm", "nfl_gcl", "ipl_inl", "inl_opl", "opl_onl", "is_os", "os_rp
 LAYERS = ("nfl", "gcl_ipl", "inl", "opl", "onl_is", "os", "rpe")
 DARK, BRIGHT = 0, 8  # labels of the regions outside the layers, which are 1 to 7
 REGIONS = ("dark", *LAYERS, "bright")
+FLUIDS = ("none", "intraretinal", "subretinal", "sub_rpe")
 
 MIN_SIDE, MAX_SIDE = 16, 16_384
 MAX_PIXELS = 16 * 2**20

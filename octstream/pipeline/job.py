@@ -7,6 +7,7 @@ from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition, Frames
 from octstream.pipeline.recipe import Recipe
 from octstream.prepare.bscan import encode
+from octstream.segment.anatomy import find_anatomy
 
 
 class Job:
@@ -14,7 +15,7 @@ class Job:
 
     def __init__(self, recipe: Recipe, acquisition: Acquisition, frames: Frames) -> None:
         self._upsample, self._denoiser = acquisition.upsample, recipe.denoiser(frames, acquisition)
-        self._windows = self._denoiser.windows
+        self._windows, self._segmenter = self._denoiser.windows, recipe.segmenter
         self.reach = self._windows.reach  # a slice uses the frames at its index ± reach
         self.learns = self._denoiser.learns
 
@@ -30,13 +31,13 @@ class Job:
     def compute(self, index: int) -> Slice:
         """The slice at a held index. Releases the GIL for most of its time."""
         window = self._windows.at(index)
-        image, survey, notes = self._denoiser.denoise(window)
+        anatomy = find_anatomy(self._segmenter, window, self._upsample)
+        image, notes = self._denoiser.denoise(window, anatomy)
         if window.own.average.frames > 1:
             notes["left_out"] = list(window.own.average.left_out)
-        boundaries, labels = survey.finish(image, self._upsample)
         with stage("encode"):
             enhanced = encode(image, window.own.bscan, self._upsample)
-        return Slice(enhanced=enhanced, boundaries=boundaries, labels=labels, notes=notes)
+        return Slice(enhanced=enhanced, **vars(anatomy), notes=notes)
 
     def release(self) -> None:
         """Drop the caches, which hold about a dozen frames as floats, or a few dictionaries."""

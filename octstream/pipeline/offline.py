@@ -32,6 +32,10 @@ class Result(Outputs):
         The row at which the layer below begins, or NaN.
     labels : (N, depth, A-scan) uint8 array
         1 to 7 are the layers; 0 and 8 are the dark and the bright regions outside them.
+    confidence : (N, 8, A-scan) float32 array
+        The probability that a boundary lies within 15 µm of where it is drawn, and 0 where it is NaN.
+    fluid : (N, depth, A-scan) uint8 array
+        0 is none, 1 is in the retina, 2 under the retina, and 3 under the RPE.
     notes : list of dict
         For each slice: the repeats left out, and where MSBTD's dictionary came from.
     acquisition : Acquisition

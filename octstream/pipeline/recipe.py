@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
 from typing import Any, Self
@@ -17,6 +17,8 @@ from octstream.denoise.ssr.method import Ssr
 from octstream.model.errors import InputError
 from octstream.model.scan import MAX_REPEATS, Acquisition, Frames, check_choice, check_frame
 from octstream.pipeline.profile import Profile, Settings
+from octstream.segment.builtin import BuiltIn
+from octstream.segment.protocol import Segmenter
 
 MIN_STRENGTH, MAX_STRENGTH = 0.1, 10
 
@@ -27,6 +29,7 @@ class Recipe:
     method: str
     strength: float
     reference: np.ndarray | None  # (repeat, depth, A-scan)
+    segmenter: Segmenter = field(default_factory=BuiltIn)
 
     @classmethod
     def load(

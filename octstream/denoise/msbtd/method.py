@@ -19,6 +19,7 @@ from octstream.kernels.resample import widen
 from octstream.kernels.stages import stage
 from octstream.model.scan import Acquisition, Frames
 from octstream.prepare.window import Window, Windows, has_neighbours
+from octstream.segment.anatomy import Anatomy
 
 _ESTIMATES = Scratch(), Scratch()
 ROUNDS = 2
@@ -52,10 +53,10 @@ class Msbtd:
     def affected(self, index: int) -> list[int]:
         return self._dictionaries.affected(index)
 
-    def denoise(self, window: Window) -> tuple[np.ndarray, Survey, dict[str, Any]]:
+    def denoise(self, window: Window, anatomy: Anatomy) -> tuple[np.ndarray, dict[str, Any]]:
         dictionary, note = self._dictionaries.get(window.index, lambda index: self.windows.position(index).average)
         strength, depth_um = self._strength * window.own.average.strength_factor, self._acquisition.output_spacing_um[1]
-        return *denoise(window, dictionary, strength, depth_um, self._acquisition.upsample), {"dictionary": note}
+        return denoise(window, dictionary, strength, depth_um, self._acquisition.upsample)[0], {"dictionary": note}
 
     def release(self) -> None:
         self._dictionaries.release()

@@ -23,6 +23,7 @@ from octstream.kernels.stages import stage
 from octstream.model.scan import Acquisition, Frames
 from octstream.prepare.align import Match
 from octstream.prepare.window import Position, Window, Windows
+from octstream.segment.anatomy import Anatomy
 
 _NOISY = 0.09  # the window's noise over its contrast, from which the settings' blurs apply in full
 _AVERAGES = [Scratch() for _ in range(4)]  # one for each pass of the search
@@ -52,10 +53,10 @@ class Ssr:
     def affected(self, index: int) -> list[int]:
         return self.windows.around(index)
 
-    def denoise(self, window: Window) -> tuple[np.ndarray, Survey, dict[str, Any]]:
+    def denoise(self, window: Window, anatomy: Anatomy) -> tuple[np.ndarray, dict[str, Any]]:
         images = {at: self._member(each) for at, each in reversed({0: window.own, **window.neighbours}.items())}
         steps = replace(self._steps, strength=self._steps.strength * window.own.average.strength_factor)
-        return *steps.reconstruct(window, images), {}
+        return steps.reconstruct(window, images)[0], {}
 
     def release(self) -> None:
         self._members.clear()
