@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from octstream.model.choices import DIRECTIONS, EYES, PATTERNS
+
 if TYPE_CHECKING:
     from octstream.pipeline.recipe import Recipe
 
@@ -70,8 +72,18 @@ intensity = together(
 )
 pattern = click.option(
     "--pattern",
-    type=click.Choice(["raster", "radial", "unrelated"]),
+    type=click.Choice(PATTERNS, case_sensitive=False),
     help="Only the neighbours of a raster are taken for nearby tissue.  [default: raster, or as the file says]",
+)
+eye = click.option("--eye", type=click.Choice(EYES, case_sensitive=False), help="OD is the right eye, OS the left.")
+directions = click.option(
+    "--directions",
+    type=click.Choice(DIRECTIONS, case_sensitive=False),
+    metavar="SLICES,ASCANS",
+    help="Which way each runs across the fundus picture: down, up, right or left.  [default: down,right]",
+)
+bidirectional = click.option(
+    "--bidirectional", is_flag=True, default=None, help="Every second B-scan was swept backward."
 )
 layout = together(
     click.option("--axes", type=click.Choice(["depth,ascan", "ascan,depth"]), help="What the rows and columns are."),
@@ -79,13 +91,16 @@ layout = together(
     click.option("--dtype", metavar="TYPE", help="Pixel type of a .raw file, such as uint16, '>u2' or float32."),
     click.option("--offset", type=click.IntRange(0), default=0, metavar="BYTES", help="Bytes before a .raw's pixels."),
 )
-# With `series`, the fields of `archive.reading.Reading`.
+# With `series`, the fields of `tasks.reading.Reading`.
 reading = together(
     click.option("--upsample", type=FACTORS, help="Restore the A-scans that the scanner skipped.  [default: 1]"),
     click.option("--repeats", type=int, default=1, metavar="N", help="Each run of N B-scans is of one position."),
     spacing,
     intensity,
     pattern,
+    eye,
+    directions,
+    bidirectional,
     layout,
 )
 

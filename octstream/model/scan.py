@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from octstream.model.choices import DIRECTIONS, EYES, HEADINGS, PATTERNS
 from octstream.model.errors import InputError
 
 BOUNDARIES = ("ilm", "nfl_gcl", "ipl_inl", "inl_opl", "opl_onl", "is_os", "os_rpe", "bruch")
@@ -57,11 +58,21 @@ class Acquisition:
     scale: str | None = None
     range: tuple[float, float] | None = None
     pattern: str = "raster"
+    eye: str | None = None
+    bidirectional: bool = False  # every second B-scan was swept backward
+    directions: str | None = None  # the way that the slices, then the A-scans, run across the fundus picture
 
     def __post_init__(self) -> None:
         check_choice("upsample", self.upsample, (1, 2, 4))
         object.__setattr__(self, "upsample", int(self.upsample))
-        check_choice("pattern", self.pattern, ("raster", "radial", "unrelated"))
+        check_choice("pattern", self.pattern, PATTERNS)
+        if self.eye is not None:
+            check_choice("eye", self.eye, EYES)
+        if not isinstance(self.bidirectional, bool | np.bool_):
+            raise InputError(f"bidirectional must be true or false, not {reprlib.repr(self.bidirectional)}")
+        object.__setattr__(self, "bidirectional", bool(self.bidirectional))
+        if self.directions is not None:
+            check_choice("directions", self.directions, DIRECTIONS)
         if self.scale is not None:
             check_choice("scale", self.scale, ("log", "linear"))
         if self.spacing_um is not None:
@@ -80,6 +91,12 @@ class Acquisition:
     def output_spacing_um(self) -> tuple[float | None, float | None, float | None]:
         between, depth, ascan = self.spacing_um or (None, None, None)
         return between, depth, ascan and ascan / self.upsample
+
+    @property
+    def headings(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The unit step (rightward, downward) on the fundus picture to the next slice, and to the next A-scan."""
+        slices, ascans = (self.directions or DIRECTIONS[0]).split(",")
+        return HEADINGS[slices], HEADINGS[ascans]
 
 
 class Frames(Protocol):

@@ -75,6 +75,9 @@ def enhance(
     scale: str | None = None,
     range: Any = None,
     pattern: str = "raster",
+    eye: str | None = None,
+    bidirectional: bool = False,
+    directions: str | None = None,
     repeats: int = 1,
     threads: int | None = None,
 ) -> Result:
@@ -96,7 +99,7 @@ def enhance(
         From 0.1 to 10. Above 1 is smoother, and below 1 keeps more detail and more noise.
     axes : {"depth,ascan", "ascan,depth"}
         What the rows and columns of a B-scan are.
-    spacing_um, scale, range, pattern : optional
+    spacing_um, scale, range, pattern, eye, bidirectional, directions : optional
         The wire's header fields of the same names.
     repeats : int
         Each run of this many B-scans is registered and averaged into one slice.
@@ -139,7 +142,7 @@ def enhance(
 
     stack = bscans("volume", volume)
     frames = Stack(stack, repeats)
-    acquisition = Acquisition(upsample, spacing_um, scale, range, pattern)
+    acquisition = Acquisition(upsample, spacing_um, scale, range, pattern, eye, bidirectional, directions)
     recipe = Recipe.load(profile, method, strength, None if reference is None else bscans("reference", reference))
     job = Job(recipe, acquisition, frames)
 

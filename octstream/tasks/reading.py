@@ -1,6 +1,6 @@
 """What the user says of a scan, laid over what its file says."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from octstream.files import Scan, open_scan
 from octstream.files.bscans import overlaid
@@ -25,10 +25,12 @@ class Reading:
     scale: str | None = None
     range: tuple[float, ...] | None = None
     pattern: str | None = None
+    eye: str | None = None
+    bidirectional: bool | None = None
+    directions: str | None = None
 
     def over(self, acquisition: Acquisition) -> Acquisition:
-        names = ("upsample", "spacing_um", "scale", "range", "pattern")
-        return overlaid(acquisition, **{name: getattr(self, name) for name in names})
+        return overlaid(acquisition, **{each.name: getattr(self, each.name) for each in fields(Acquisition)})
 
     def open(self, source: ScanSource) -> Scan:
         self.over(Acquisition())  # a bad setting fails before a file is open
