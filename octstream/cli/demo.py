@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from octstream.cli.serve import leave, start
-from octstream.daemon.settings import Settings
+from octstream.daemon import defaults
 from octstream.wire.ports import free_address
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ RATE, PAUSE_S = 15, 2  # slow enough to watch
 @click.command()
 @click.option("--once", is_flag=True, help="Exit after one volume.")
 @click.option(
-    "--store", default=Settings.store, type=click.Path(file_okay=False, path_type=Path), help="The scans' folder."
+    "--store", default=defaults.STORE, type=click.Path(file_okay=False, path_type=Path), help="The scans' folder."
 )
 @click.option("--volumes", default=8, type=click.IntRange(1), help="Eyes to scan. The viewer stays up afterwards.")
 @click.option("--slices", default=100, type=click.IntRange(1, 10_000), help="B-scans in a volume.")
@@ -30,8 +30,10 @@ def demo(once: bool, store: Path, volumes: int, slices: int, browser: bool) -> N
     """Run the daemon with a simulated scanner, and watch it in the viewer."""
     from concurrent.futures import Future
 
-    source, publish = (f"tcp://{address}" for address in (free_address(), free_address(Settings.publish)))
-    service = start(Settings(source, publish, free_address(Settings.http), store))
+    from octstream.daemon.settings import Settings
+
+    source, publish = (f"tcp://{address}" for address in (free_address(), free_address(defaults.PUBLISH)))
+    service = start(Settings(source=source, publish=publish, http=free_address(defaults.HTTP), store=store))
     scanned: Future[None] = Future()
 
     def operate() -> None:

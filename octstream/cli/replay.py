@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from octstream.cli import options
-from octstream.daemon.settings import Settings
+from octstream.daemon import defaults
 
 POSITIVE = click.FloatRange(0.001, 1e6)
 
 
 @click.command()
 @click.argument("source", metavar="INPUT", type=options.PATH)
-@click.option("--bind", default=Settings.source, metavar="URL", help="The daemon's --source.")
+@click.option("--bind", default=defaults.SOURCE, metavar="URL", help="The daemon's --source.")
 @click.option("--rate", type=POSITIVE, metavar="FPS", help="B-scans a second.  [default: as fast as they are taken]")
 @click.option("--volume", metavar="NAME", help="Name of the scan.  [default: that of INPUT]")
 @click.option("--timeout", type=POSITIVE, default=120, metavar="SECONDS", help="How long to wait for the daemon.")

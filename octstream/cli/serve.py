@@ -1,6 +1,5 @@
 """`octstream serve`: the daemon. A flag overrides an environment variable, which overrides the settings file."""
 
-import math
 import os
 import signal
 import sys
@@ -9,110 +8,68 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+from click.core import ParameterSource
 
-from octstream.cli.options import METHODS, load_recipe
-from octstream.daemon.settings import Settings
-from octstream.model.errors import InputError
+from octstream.cli.options import load_recipe
+from octstream.daemon import defaults
 
 if TYPE_CHECKING:
     from octstream.daemon.service import Service
-
-PREFIX = "OCTSTREAM_"
-
-
-class Amount(click.FloatRange):
-    name = "number"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if math.isnan(number := super().convert(value, param, ctx)):
-            self.fail(f"{value!r} is not a number.", param, ctx)
-        return number
+    from octstream.daemon.settings import Settings
 
 
-def _setting(name: str, meaning: str, **options: Any) -> Any:
-    flag, default = f"--{name.replace('_', '-')}", getattr(Settings, name)
-    return click.option(flag, default=default, envvar=PREFIX + name.upper(), help=meaning, **options)
-
-
-def _read_settings(context: click.Context, _: click.Parameter, path: Path | None) -> None:
-    """Make the file's values the defaults, each checked as if it were a flag."""
-    if path is None:
-        return
-    import tomllib
-
-    try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    options = {option.name: option for option in context.command.params if option.expose_value}
-    context.default_map = {}
-    for key, value in table.items():
-        name = key.lower().replace("-", "_")
-        if (option := options.get(name)) is None:
-            raise InputError(f"{path}: {key!r} is not a setting. The settings are {', '.join(map(str, options))}")
-        if name in context.default_map:
-            raise InputError(f"{path}: {name} is set twice")
-        values = value if option.multiple and isinstance(value, list) else [value]
-        if any(isinstance(each, list | dict) for each in values):
-            raise InputError(f"{path}: {key} takes one value")
-        texts = [str(each) for each in values]
-        if not all(texts):
-            raise InputError(f"{path}: {key} is empty. Leave it out to get the default")
-        if any(min(text) < " " for text in texts):
-            raise InputError(f"{path}: {key} holds a control character. Put a Windows path in 'single quotes'")
-        if isinstance(option.type, click.Path) or (name == "profile" and (path.parent / texts[0]).exists()):
-            texts = [str(path.parent / Path(text).expanduser()) for text in texts]  # a service starts in any folder
-        context.default_map[name] = texts if option.multiple else texts[0]
-        try:
-            option.type_cast_value(context, context.default_map[name])
-        except click.BadParameter as error:
-            raise InputError(f"{path}: {key}: {error.message}") from None
-
-
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+def _flag(name: str, value: str | None, meaning: str, **options: Any) -> Any:
+    """Only collects the text: `Settings` reads and checks it. Without a `value`, it is a switch."""
+    options |= {"metavar": value, "type": str} if value else {"is_flag": True}
+    if default := getattr(defaults, name.upper(), None):
+        options["default"] = default
+    return click.option(f"--{name.replace('_', '-')}", help=meaning, **options)
 
 
 @click.command()
-@_setting("source", "The scanner: tcp://HOST:PORT, octproz://HOST:PORT?count=N or watch://FOLDER.", metavar="URL")
-@_setting("publish", "Where to publish slices, previews, volumes and status.", metavar="URL")
-@_setting("http", "Where to serve the viewer, /healthz and /metrics.", metavar="HOST:PORT")
-@_setting("store", "The folder for the scans.", type=click.Path(file_okay=False, path_type=Path))
-@_setting("profile", "A shipped profile's name, or a path.", metavar="PROFILE")
-@_setting("method", "How to denoise.", type=METHODS)
-@_setting("strength", "Above 1 is smoother; below 1 keeps more detail and noise.", type=Amount(0, min_open=True))
-@_setting(
-    "reference", "The averaged B-scan, or stack of repeats, that MSBTD learns from.", type=click.Path(path_type=Path)
-)
-@_setting("idle", "Seal a volume after this long without a frame.", type=Amount(0, min_open=True), metavar="SECONDS")
-@_setting("threads", "Threads that enhance.  [default: one for each core]", type=click.IntRange(1, 1024))
-@_setting("pull", "The scanner's socket is a PUSH, and not a PUB.", is_flag=True)
-@_setting("keys", "A folder from `octstream keys`: use CURVE on both ZeroMQ sockets.", type=click.Path(path_type=Path))
-@_setting("plain_source", "With --keys, take a scanner on this machine without CURVE.", is_flag=True)
-@_setting("token_file", "Ask HTTP clients for the token in this file.", type=FILE)
-@_setting("allow_host", "Another name by which browsers reach this machine.", metavar="NAME", multiple=True)
-@_setting("warn_free_gb", "Warn when the disk has less space than this.", type=Amount(0))
+@_flag("source", "URL", "The scanner: tcp://HOST:PORT, octproz://HOST:PORT?count=N or watch://FOLDER.")
+@_flag("publish", "URL", "Where to publish slices, previews, volumes and status.")
+@_flag("http", "HOST:PORT", "Where to serve the viewer, /healthz and /metrics.")
+@_flag("store", "FOLDER", "The folder for the scans.")
+@_flag("profile", "PROFILE", "A shipped profile's name, or a path.")
+@_flag("method", "[ssr|msbtd]", "How to denoise.")
+@_flag("strength", "NUMBER", "Above 1 is smoother; below 1 keeps more detail and noise.")
+@_flag("reference", "PATH", "The averaged B-scan, or stack of repeats, that MSBTD learns from.")
+@_flag("idle", "SECONDS", "Seal a volume after this long without a frame.")
+@_flag("threads", "N", "Threads that enhance.  [default: one for each core]")
+@_flag("pull", None, "The scanner's socket is a PUSH, and not a PUB.")
+@_flag("keys", "FOLDER", "A folder from `octstream keys`: use CURVE on both ZeroMQ sockets.")
+@_flag("plain_source", None, "With --keys, take a scanner on this machine without CURVE.")
+@_flag("token_file", "FILE", "Ask HTTP clients for the token in this file.")
+@_flag("allow_host", "NAME", "Another name by which browsers reach this machine.", multiple=True)
+@_flag("warn_free_gb", "NUMBER", "Warn when the disk has less space than this.")
 @click.option(
     "--config",
-    type=FILE,
-    envvar=PREFIX + "CONFIG",
-    is_eager=True,
-    expose_value=False,
-    callback=_read_settings,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    envvar="OCTSTREAM_CONFIG",
     help="A TOML file of these settings.",
 )
-def serve(**settings: Any) -> None:
+def serve(**_: Any) -> None:
     """Receive, store, enhance and publish scans until stopped.
 
     Each option is also an environment variable, such as OCTSTREAM_IDLE, and a key of the --config file.
     """
     from octstream.daemon.logs import log
+    from octstream.daemon.settings import unknown_variables
 
-    service = start(Settings(**settings))
-    known = {PREFIX + name.upper() for name in (*settings, "config")}
-    for name in sorted(os.environ.keys() - known):
-        if name.upper().startswith(PREFIX):  # only a warning, since container platforms make such names too
-            log.warning("an environment variable is not a setting, and is ignored", name=name)
+    service = start(settings_of(click.get_current_context()))
+    for name in unknown_variables():  # only a warning, since container platforms make such names too
+        log.warning("an environment variable is not a setting, and is ignored", name=name)
     leave(0 if service.run() else 1)
+
+
+def settings_of(context: click.Context) -> "Settings":
+    """What `serve` starts with, given its command line."""
+    from octstream.daemon.settings import load
+
+    names = context.params.keys() - {"config"}
+    typed = (name for name in names if context.get_parameter_source(name) is ParameterSource.COMMANDLINE)
+    return load({name: context.params[name] for name in typed}, context.params["config"])
 
 
 def leave(code: int) -> NoReturn:
@@ -123,7 +80,7 @@ def leave(code: int) -> NoReturn:
     os._exit(code)
 
 
-def start(settings: Settings) -> "Service":
+def start(settings: "Settings") -> "Service":
     """Set this process up as a daemon: its logs, its signals and its service, ready to run."""
     from octstream.daemon import logs
     from octstream.daemon.service import Service

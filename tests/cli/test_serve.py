@@ -1,23 +1,27 @@
+import gc
+import inspect
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import tomllib
 from contextlib import ExitStack, suppress
-from dataclasses import fields, replace
 from pathlib import Path
 
 import psutil
 import pytest
 import zmq
-from click.testing import CliRunner
+from numba.core.caching import UserProvidedCacheLocator
+from numba.core.dispatcher import Dispatcher
 
 import octstream
-from octstream.cli import main
+from octstream.cli.serve import serve, settings_of
 from octstream.daemon.metrics import Metrics
 from octstream.daemon.service import Service
 from octstream.daemon.settings import Settings
 from octstream.pipeline.recipe import Recipe
+from octstream.pipeline.warm_up import warm_up
 from tests.rig import Daemon, free_address, retina, wait_for
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -26,15 +30,15 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 @pytest.fixture
 def settings_from(monkeypatch):
     """What `serve` would start with, or its complaint."""
-    taken = []
-    monkeypatch.setattr(
-        sys.modules["octstream.cli.serve"], "start", lambda settings: taken.append(settings) or sys.exit()
-    )
 
     def parse(*arguments, **env):
-        result = CliRunner().invoke(main, ["serve", *map(str, arguments)], env=env)
-        assert result.exit_code == (0 if taken else 2), result.output
-        return taken.pop() if taken else result.output
+        with monkeypatch.context() as patch:
+            for name, value in env.items():
+                patch.setenv(name, value)
+            try:
+                return settings_of(serve.make_context("serve", list(map(str, arguments))))
+            except octstream.InputError as error:
+                return str(error)
 
     return parse
 
@@ -53,10 +57,14 @@ def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, settings_fr
     ("text", "cause"),
     [
         ("idel = 3", "'idel' is not a setting"),
-        ("idle = 'soon'", "idle: 'soon' is not"),
-        ("idle = nan", "idle: 'nan' is not"),
-        ("idle = true", "idle: 'True' is not"),
-        ("idle = 0", "idle: 0.0 is not in the range"),
+        ("idle = 'soon'", "idle: 'soon' cannot be used. It should be a valid number"),
+        ("idle = nan", "idle: 'nan' cannot be used"),
+        ("warn_free_gb = nan", "warn_free_gb: 'nan' cannot be used"),
+        ("method = 1", "should be 'ssr' or 'msbtd'"),
+        ("token_file = 'gone'", "does not point to a file"),
+        ("store = 'octstream.toml'", "should be a folder"),
+        ("idle = true", "idle: 'True' cannot be used"),
+        ("idle = 0", "greater than 0"),
         ("idle = [1]", "idle takes one value"),
         ("idle = 1\nIDLE = 2", "idle is set twice"),
         ('store = "D:\\new"', "single quotes"),
@@ -69,14 +77,28 @@ def test_a_bad_setting_is_named(tmp_path, settings_from, text, cause):
     assert cause in (complaint := settings_from("--config", config)) and "octstream.toml" in complaint
 
 
-def test_a_bad_variable_is_named(settings_from):
-    assert "--idle" in settings_from(OCTSTREAM_IDLE="soon")
+def test_a_bad_variable_or_flag_is_named(settings_from):
+    assert settings_from(OCTSTREAM_IDLE="soon").startswith("OCTSTREAM_IDLE: 'soon'")
+    assert settings_from("--warn-free-gb", "-1", OCTSTREAM_IDLE="2").startswith("--warn-free-gb: '-1'")
+
+
+def test_variables_are_read_as_people_set_them(tmp_path, settings_from):
+    (config := tmp_path / "octstream.toml").write_text("pull = true\nidle = 4\nallow_host = 'c'")
+    env = {"OCTSTREAM_CONFIG": str(config), "OCTSTREAM_PULL": "no", "OCTSTREAM_IDLE": "", "OCTSTREAM_ALLOW_HOST": "a b"}
+    assert settings_from(**env) == Settings(idle=4, allow_host=("a", "b"))
+    assert settings_from("--pull", "--allow-host", "d", **env) == Settings(idle=4, pull=True, allow_host=("d",))
+
+
+def test_help_loads_nothing_heavy():
+    program = "import sys, octstream.cli; print(*{'pydantic', 'numpy', 'zmq'} & sys.modules.keys())"
+    assert not subprocess.check_output([sys.executable, "-c", program]).strip()
 
 
 def test_the_shipped_settings_file_lists_every_setting(tmp_path, settings_from):
     assert settings_from("--config", DEPLOY / "octstream.toml") == Settings()
     uncommented = re.sub(r"^#(?=\w+ = )", "", (DEPLOY / "octstream.toml").read_text(), flags=re.MULTILINE)
-    assert tomllib.loads(uncommented).keys() == {field.name for field in fields(Settings)}
+    assert tomllib.loads(uncommented).keys() == Settings.model_fields.keys()
+    assert {flag.name for flag in serve.params} == {*Settings.model_fields, "config"}
 
 
 def test_the_alert_rules_use_metrics_that_exist():
@@ -89,7 +111,7 @@ def test_a_second_daemon_or_an_unsafe_one_refuses_to_start(tmp_path):
         assert daemon.logged("not a setting")[0]["name"] == "OCTSTREAM_IDEL"
         second = subprocess.run(daemon.command(), capture_output=True, text=True, timeout=60)
         assert second.returncode == 2 and second.stderr.startswith("Error: another octstream daemon is using the store")
-        free = Settings(daemon.source, f"tcp://{free_address()}", free_address(), tmp_path / "other")
+        free = {"source": daemon.source, "publish": f"tcp://{free_address()}", "http": free_address()}
         for change, cause in [
             ({"http": daemon.http}, f"cannot listen on {daemon.http}"),
             ({"publish": daemon.publish}, f"cannot listen on {daemon.publish}"),
@@ -100,27 +122,38 @@ def test_a_second_daemon_or_an_unsafe_one_refuses_to_start(tmp_path):
             ({"source": "tcp://127.0.0.1"}, "cannot connect to"),
         ]:
             with pytest.raises(octstream.InputError, match=cause):
-                Service(replace(free, **change), Recipe.load())
+                Service(Settings(**free | change, store=tmp_path / "other"), Recipe.load())
         assert daemon.scan("eye", retina()[:2])["state"] == "complete"
+
+
+def copy_kernels(cache):
+    """From this checkout's cache into a folder that is given as NUMBA_CACHE_DIR."""
+    warm_up(Recipe.load())
+    for kernel in gc.get_objects():
+        if isinstance(kernel, Dispatcher) and kernel.stats.cache_path:
+            source = Path(inspect.getfile(kernel.py_func))
+            folder = cache / UserProvidedCacheLocator.get_suitable_cache_subpath(source)
+            folder.mkdir(parents=True, exist_ok=True)
+            for file in Path(kernel.stats.cache_path).glob(f"{source.stem}.{kernel.__name__}-*.nb[ic]"):
+                shutil.copy(file, folder)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="systemd")
 def test_it_is_ready_only_once_compiled_and_stores_frames_meanwhile(tmp_path):
-    compiles = f"""
-import os, time
-from octstream.pipeline import warm_up as module
-def warm_up(recipe, compiling=int):
-    compiling()
-    while not os.path.exists({str(tmp_path / "compiled")!r}):
-        time.sleep(0.02)
-module.warm_up = warm_up
-"""
+    """The first start finds no kernels, and its compiler is held still until they have been put there."""
     name = f"octstream-test-{free_address()}"
-    daemon = Daemon(tmp_path, "--pull", scanner=False, prelude=compiles, env={"NOTIFY_SOCKET": f"@{name}"})
+    daemon = Daemon(
+        tmp_path,
+        "--pull",
+        scanner=False,
+        env={"NOTIFY_SOCKET": f"@{name}", "NUMBA_CACHE_DIR": str(tmp_path / "kernels")},
+    )
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, ExitStack() as stack:
         systemd.bind(f"\0{name}")
         systemd.settimeout(60)
         stack.push(daemon).launch()
+        (compiler,) = wait_for(daemon.process.children)
+        compiler.suspend()
         daemon.scanner = daemon.context.socket(zmq.PUSH)
         daemon.scanner.bind(daemon.source)
         daemon.send("eye", 0, retina()[0])
@@ -128,7 +161,8 @@ module.warm_up = warm_up
         daemon.status(received=1, enhanced=0)
         assert daemon.get("/healthz") == (503, b"starting\n") and daemon.logged("compiling")
         assert systemd.recv(999).startswith(b"WATCHDOG=1")
-        (tmp_path / "compiled").touch()
+        copy_kernels(tmp_path / "kernels")
+        compiler.kill()
         wait_for(lambda: systemd.recv(999) == b"READY=1")
         assert daemon.get("/healthz")[0] == 200 and daemon.until("volume")["state"] == "complete"
 
