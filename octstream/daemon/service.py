@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from typing import Any
 
 import zmq
-from prometheus_client import CONTENT_TYPE_LATEST
 
 from octstream.daemon import systemd
 from octstream.daemon.inbox import Inbox
@@ -23,15 +22,15 @@ from octstream.daemon.publisher import Publisher
 from octstream.daemon.recorder import Recorder
 from octstream.daemon.schedule import Scheduler
 from octstream.daemon.settings import Settings
+from octstream.daemon.web import Monitor
 from octstream.daemon.worker import Worker
 from octstream.kernels.cores import cores
 from octstream.pipeline.recipe import Recipe
 from octstream.pipeline.warm_up import warm_up_apart
 from octstream.sources.opening import open_source
-from octstream.store.folder import StoreFolder, is_store_name, summary
-from octstream.store.reader import StoredVolume
-from octstream.viewer.routes import add_routes
-from octstream.viewer.web import Request, Response, WebServer, read_token
+from octstream.store.catalogue import Catalogue
+from octstream.store.folder import StoreFolder
+from octstream.viewer.server import WebServer
 from octstream.wire.keys import AllowList
 from octstream.wire.messages import Refusal
 
@@ -48,10 +47,9 @@ class Service:
         self._stop_asked = self._crashed = False
         self.metrics, self._inbox, self._scheduler = Metrics(), Inbox(), Scheduler()
         with ExitStack() as resources:
-            token = read_token(settings.token_file) if settings.token_file else None
             self.archive = StoreFolder(settings.store)
             resources.callback(self.archive.close)
-            self.web = resources.enter_context(WebServer(settings.http, token, settings.allow_host))
+            self.web = resources.enter_context(WebServer(settings.http, settings.token_file, settings.allow_host))
             resources.callback((context := zmq.Context()).destroy)
             if allow := AllowList(context, settings.keys) if settings.keys else None:
                 resources.callback(allow.close)
@@ -72,29 +70,12 @@ class Service:
             self._resources = resources.pop_all()
         self.status = self._sample()  # the fields of the last `status` message
 
-        self.web.route("/healthz", self._health)
-        self.web.route("/metrics", lambda _: Response(self.metrics.text(), CONTENT_TYPE_LATEST))
-        self.web.route("/api/status", lambda _: Response.json(self.status))
-        self.web.route("/api/volumes", lambda _: Response.json(self.volumes()))
-        add_routes(self)
+        seen = self.ready.is_set, self.problem, lambda: self.status, self.previews.newest
+        self._monitor = Monitor(settings.source, self._scheduler, self.metrics, *seen)
 
     def volumes(self) -> list[dict[str, Any]]:
-        """The fields of a `volume` message for each store, newest first. An open one lacks what has not come yet."""
-        live = {}
-        for volume in self._scheduler.volumes():
-            count = max(volume.store.attributes["count"] or 0, volume.store.extent)
-            so_far = {"count": count, "missing": count - len(volume.store.held())}
-            live[volume.name] = summary(volume.name, volume.store.attributes) | so_far
-        return [live.get(fields["path"], fields) for fields in self.archive.volumes()]
-
-    def stored(self, path: str) -> StoredVolume:
-        """The store with this `path`, current to the frame if it is unfinished. Raises LookupError."""
-        for volume in self._scheduler.volumes():
-            if volume.name == path:
-                return volume.store
-        if not is_store_name(path) or not (self.archive.folder / path).is_dir():
-            raise LookupError(path)
-        return StoredVolume(self.archive.folder / path)
+        """The fields of a `volume` message for each store, newest first."""
+        return Catalogue(self.archive.folder).volumes()
 
     def stop(self) -> None:
         """Safe in a signal handler, since it takes no lock."""
@@ -105,7 +86,7 @@ class Service:
         deafen, drain, rest = threading.Event(), threading.Event(), threading.Event()
         workers: list[threading.Thread] = []
         with self._resources:
-            self._start("http", lambda: self.web.serve_forever(TICK_S))
+            http = self._start("http", lambda: self._monitor.serve(self.web, self.archive.folder))
             receiver = self._start("receiver", lambda: self._receive(deafen))
             recorder = self._start("recorder", lambda: self._recorder.run(drain))
             keeper = self._start("keeper", lambda: self._keeper.run(rest))
@@ -126,10 +107,11 @@ class Service:
             for worker in workers:
                 worker.join(max(deadline - time.monotonic(), 0))  # an unfinished slice is computed at the next start
             rest.set()
+            self.web.stop()
             self._keeper.wake()
             keeper.join()
             previews.join()
-            self.web.shutdown()
+            http.join(2)  # an export for a download may take longer, and is not waited for
         if self._recorder.unstored:
             log.error("messages were lost, because the disk did not take them", messages=self._recorder.unstored)
         log.info("stopped", unfinished=len(self._scheduler.volumes()))
@@ -185,17 +167,13 @@ class Service:
                     systemd.notify(f"WATCHDOG=1\nSTATUS={self.status['problem'] or 'serving'}")
             time.sleep(TICK_S)
 
-    def _problem(self) -> str | None:
+    def problem(self) -> str | None:
         if time.monotonic() - self._recorder.heartbeat > STUCK_S:
             return "the store's disk does not answer"
         return self.metrics.problem or ("stopping" if self._stop_asked else None if self.ready.is_set() else "starting")
 
-    def _health(self, _: Request) -> Response:
-        problem = self._problem()
-        return Response.text(problem, 503) if problem else Response.text("ok")
-
     def _sample(self) -> dict[str, Any]:
-        volumes, problem = self._scheduler.volumes(), self._problem()
+        volumes, problem = self._scheduler.volumes(), self.problem()
         return self.metrics.sample(
             healthy=problem is None,
             problem=problem,

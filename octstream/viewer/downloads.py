@@ -8,22 +8,23 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import structlog
+from starlette.responses import FileResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from octstream.files.export import export
 from octstream.model.errors import InputError
 from octstream.store.chunks import read_node
 from octstream.store.disk import FOLDER_MODE
-from octstream.store.folder import BOOKS, SUFFIX, safe_stem
+from octstream.store.folder import SUFFIX, safe_stem
 from octstream.store.reader import StoredVolume
-from octstream.viewer.web import Response
+from octstream.viewer.guard import NotThereError
 
 log = structlog.get_logger()
-
-BLOCK = 2**20
 
 
 class Download(NamedTuple):
@@ -44,45 +45,55 @@ DOWNLOADS = {
 
 
 class Downloads:
-    """An export is written beside the stores, where it is as private as they are, and is deleted once it is sent."""
+    """An export is written to a private folder in `scratch`, and is deleted once it is sent."""
 
-    def __init__(self, archive: Path) -> None:
-        self._scratch = archive / BOOKS / "downloads"
+    def __init__(self, scratch: Path | None) -> None:
+        self._scratch = scratch
         self._one_at_a_time = threading.Lock()
-        shutil.rmtree(self._scratch, ignore_errors=True)  # what a killed daemon left
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)  # what a killed daemon left
 
     def answer(self, store: StoredVolume, name: str) -> Response:
-        download = DOWNLOADS[name]
+        if (download := DOWNLOADS.get(name)) is None:
+            raise NotThereError(f"the downloads are {', '.join(DOWNLOADS)}")
         if store.attributes["state"] == "open":
             raise InputError("this volume is not finished: download it once it is")
         stem = "~".join(map(safe_stem, store.path.name.removesuffix(SUFFIX).split("~")))  # plain, so safe in a header
         headers = {"Content-Disposition": f'attachment; filename="{stem}{"-" if download.what else "."}{name}"'}
         if download.what is None:
-            return Response(_zipped(store), download.content_type, headers=headers)
-        body = self._exported(store, download.what, name)
-        headers["Content-Length"] = str(next(body))  # a generator that has begun cleans up when it is dropped
-        return Response(body, download.content_type, headers=headers)
-
-    def _exported(self, store: StoredVolume, what: str, name: str) -> Iterator[Any]:
-        """The file's size, and then its blocks."""
-        self._scratch.mkdir(FOLDER_MODE, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            return StreamingResponse(_zipped(store), headers=headers, media_type=download.content_type)
+        if self._scratch:
+            self._scratch.mkdir(FOLDER_MODE, exist_ok=True)
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="octstream-", dir=self._scratch)))
             with self._one_at_a_time:
-                self._check_room(store, name)
-                export(store.path, path := Path(folder, name), what)
-            yield path.stat().st_size
-            with path.open("rb") as file:
-                yield from iter(lambda: file.read(BLOCK), b"")
+                _check_room(store, folder / name)
+                export(store.path, folder / name, download.what)
+            answer = _SentOnce(folder / name, headers=headers, media_type=download.content_type)
+            answer.clean_up = stack.pop_all()
+        return answer
 
-    def _check_room(self, store: StoredVolume, name: str) -> None:
-        """A download must not take the space that the next scan needs."""
-        depth, width = store.frame_shape
-        ascan_bytes = {".tif": depth * store.dtype.itemsize, ".csv": 80, ".png": 3}[Path(name).suffix]
-        size = math.prod((len(store), width, store.acquisition.upsample, ascan_bytes))
-        if 2 * size > shutil.disk_usage(self._scratch).free:
-            cause = "the store's disk has too little space to prepare this file: download the whole store instead"
-            log.warning("a download was refused", cause=cause)
-            raise InputError(cause)
+
+class _SentOnce(FileResponse):
+    """Cleans up however the answer ends, which a background task would not."""
+
+    chunk_size = 2**20
+    clean_up: ExitStack
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self.clean_up:
+            await super().__call__(scope, receive, send)
+
+
+def _check_room(store: StoredVolume, file: Path) -> None:
+    """A download must not take the space that the next scan needs."""
+    depth, width = store.frame_shape
+    ascan_bytes = {".tif": depth * store.dtype.itemsize, ".csv": 80, ".png": 3}[file.suffix]
+    size = math.prod((len(store), width, store.acquisition.upsample, ascan_bytes))
+    if 2 * size > shutil.disk_usage(file.parent).free:
+        cause = "the disk has too little space to prepare this file: download the whole store instead"
+        log.warning("a download was refused", cause=cause)
+        raise InputError(cause)
 
 
 class _Pipe(io.RawIOBase):

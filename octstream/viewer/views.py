@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from starlette.responses import Response
 
 from octstream.measure import maps
 from octstream.prepare.bscan import decode
 from octstream.store.chunks import DamagedError
 from octstream.store.layout import ABSENT, ENHANCED
 from octstream.store.reader import StoredVolume
-from octstream.viewer.web import Response
 
 BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 SAMPLE_SIDE = 256
@@ -116,4 +116,4 @@ def _packed(fields: Mapping[str, Any], planes: Mapping[str, np.ndarray]) -> Resp
     parts: list[Any] = [len(header).to_bytes(4, "little"), header, bytes(-(4 + len(header)) % 8)]
     for array in arrays.values():
         parts += [array.data, bytes(-array.nbytes % 8)]
-    return Response(b"".join(parts), "application/octet-stream")
+    return Response(b"".join(parts), media_type="application/octet-stream")
