@@ -6,7 +6,6 @@ A frame goes source → inbox → recorder (raw store) → scheduler → worker 
 import gc
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -22,6 +21,7 @@ from octstream.daemon.publisher import Publisher
 from octstream.daemon.recorder import Recorder
 from octstream.daemon.schedule import Scheduler
 from octstream.daemon.settings import Settings
+from octstream.daemon.threads import Threads
 from octstream.daemon.web import Monitor
 from octstream.daemon.worker import Worker
 from octstream.kernels.cores import cores
@@ -44,7 +44,8 @@ class Service:
     def __init__(self, settings: Settings, recipe: Recipe) -> None:
         self.settings, self._recipe = settings, recipe
         self.ready = threading.Event()
-        self._stop_asked = self._crashed = False
+        self._stop_asked = False
+        self._threads = Threads(lambda: self._stop_asked)
         self.metrics, self._inbox, self._scheduler = Metrics(), Inbox(), Scheduler()
         with ExitStack() as resources:
             self.archive = StoreFolder(settings.store)
@@ -85,15 +86,16 @@ class Service:
         """Serve until stopped. Returns whether all went well, and all that was received is on the disk."""
         deafen, drain, rest = threading.Event(), threading.Event(), threading.Event()
         workers: list[threading.Thread] = []
-        with self._resources:
-            http = self._start("http", lambda: self._monitor.serve(self.web, self.archive.folder))
-            receiver = self._start("receiver", lambda: self._receive(deafen))
-            recorder = self._start("recorder", lambda: self._recorder.run(drain))
-            keeper = self._start("keeper", lambda: self._keeper.run(rest))
-            previews = self._start("previews", lambda: self.previews.run(rest))
-            self._start("warm-up", lambda: workers.extend(self._warm_up()))  # frames are stored meanwhile
+        with self._threads, self._resources:
+            http = self._threads.start("http", lambda: self._monitor.serve(self.web, self.archive.folder))
+            receiver = self._threads.start("receiver", lambda: self._receive(deafen))
+            recorder = self._threads.start("recorder", lambda: self._recorder.run(drain))
+            keeper = self._threads.start("keeper", lambda: self._keeper.run(rest))
+            previews = self._threads.start("previews", lambda: self.previews.run(rest))
+            self._threads.start("warm-up", lambda: workers.extend(self._warm_up()), lasting=False)  # frames are stored
             self._supervise()
 
+            self.stop()
             log.info("stopping")
             systemd.notify("STOPPING=1")
             self._scheduler.stop()
@@ -115,19 +117,7 @@ class Service:
         if self._recorder.unstored:
             log.error("messages were lost, because the disk did not take them", messages=self._recorder.unstored)
         log.info("stopped", unfinished=len(self._scheduler.volumes()))
-        return not (self._crashed or self._recorder.unstored or self.metrics.problem)
-
-    def _start(self, name: str, work: Callable[[], object]) -> threading.Thread:
-        def guarded() -> None:
-            try:
-                work()
-            except Exception:  # a daemon that limps on is worse than one that is restarted
-                log.exception("a thread failed", thread=name)
-                self._crashed = self._stop_asked = True
-
-        thread = threading.Thread(target=guarded, name=name, daemon=True)
-        thread.start()
-        return thread
+        return not (self._threads.dead or self._recorder.unstored or self.metrics.problem)
 
     def _warm_up(self) -> list[threading.Thread]:
         notice = "compiling the kernels: only the first start does, for up to a minute"
@@ -135,7 +125,7 @@ class Service:
         threads = self.settings.threads or cores()
         gc.freeze()  # or each full collection would walk numba's objects, and stall the frames
         worker = Worker(self._scheduler, self._publisher, self.previews, self.metrics)
-        workers = [self._start(f"worker-{n}", lambda: worker.run(self._keeper.wake)) for n in range(threads)]
+        workers = [self._threads.start(f"worker-{n}", lambda: worker.run(self._keeper.wake)) for n in range(threads)]
         self.ready.set()
         systemd.notify("READY=1")
         where = {"viewer": self.web.url, "source": self.settings.source, "publish": self.settings.publish}
@@ -156,7 +146,7 @@ class Service:
 
     def _supervise(self) -> None:
         status_at, was_ready = 0.0, False
-        while not self._stop_asked:
+        while not (self._stop_asked or self._threads.dead):
             self._scheduler.tick()
             now = time.monotonic()
             if now >= status_at or was_ready != self.ready.is_set():
@@ -168,6 +158,8 @@ class Service:
             time.sleep(TICK_S)
 
     def problem(self) -> str | None:
+        if self._threads.dead:
+            return f"the thread {self._threads.dead} has failed"
         if time.monotonic() - self._recorder.heartbeat > STUCK_S:
             return "the store's disk does not answer"
         return self.metrics.problem or ("stopping" if self._stop_asked else None if self.ready.is_set() else "starting")

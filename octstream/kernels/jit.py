@@ -1,7 +1,9 @@
 """The one place that sets how kernels are compiled."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
@@ -14,15 +16,30 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
 
 
+@cache
+def can_cache() -> bool:
+    """Whether numba has a folder to write to: NUMBA_CACHE_DIR, the package's own, or the user's cache."""
+    try:
+        numba.njit(cache=True)(lambda: None)
+    except RuntimeError:
+        warnings.warn(
+            "octstream has nowhere to keep its compiled kernels, so each start compiles them again. "
+            "Set NUMBA_CACHE_DIR to a folder that this user can write to",
+            stacklevel=1,
+        )
+        return False
+    return True
+
+
 def kernel(function: F) -> F:
     """Compile on first use, and keep the machine code on disk."""
-    return numba.njit(cache=True, **_OPTIONS)(function)
+    return numba.njit(cache=can_cache(), **_OPTIONS)(function)
 
 
 def bare(function: F) -> F:
     """A kernel that makes no array, and so needs none of the atomic reference counts that each view would cost."""
     options: dict[str, Any] = _OPTIONS | {"_nrt": False}
-    return numba.njit(cache=True, **options)(function)
+    return numba.njit(cache=can_cache(), **options)(function)
 
 
 def inline(function: F) -> F:

@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
-from octstream.kernels.jit import on_compile
+from octstream.kernels.jit import can_cache, on_compile
 from octstream.model.scan import Acquisition
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
@@ -48,13 +50,20 @@ def warm_up_apart(recipe: Recipe, compiling: Callable[[], object]) -> None:
     except NotCompiledError:
         compiling()
     program = f"from octstream.pipeline.warm_up import _compile; _compile({recipe.method!r})"
-    command, quiet = [sys.executable, "-P", "-c", program], subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as child:
-        child.wait()
+    if can_cache():
+        quiet = subprocess.DEVNULL
+        subprocess.run([sys.executable, "-P", "-c", program], stdin=quiet, stdout=subprocess.PIPE, stderr=quiet)
     warm_up(recipe)  # if the child failed, this compiles, or raises with the cause
 
 
 def _compile(method: str) -> None:
-    """In the child, which ends with its parent, however that ends: the pipe between them closes."""
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
+    """In the child, which ends with its parent, however that ends: the pipe between them breaks."""
+
+    def watch() -> None:  # by writing: on Windows, a read that waits on a standard stream keeps DLLs from loading
+        with suppress(OSError):
+            while os.write(1, b"."):
+                time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
     warm_up(Recipe.load(method=method))

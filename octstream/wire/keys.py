@@ -7,6 +7,7 @@ import ipaddress
 import os
 import re
 import secrets
+import threading
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -113,13 +114,25 @@ class AllowList:
     """Admits the clients whose public keys are in the folder's `allowed/` when they connect."""
 
     def __init__(self, context: zmq.Context, folder: Path) -> None:
-        from zmq.auth.thread import ThreadAuthenticator
+        from zmq.auth import Authenticator
 
         self._folder = folder
         self._public, self._secret = _read(folder / "daemon.key", "public", "secret")
-        self._authenticator = ThreadAuthenticator(context)
+        self._authenticator = Authenticator(context)
         self._authenticator.start()
         self._authenticator.configure_curve_callback(credentials_provider=self)
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._answer, name="keys", daemon=True)
+        self._thread.start()
+
+    def _answer(self) -> None:
+        """pyzmq's own thread would wait through asyncio, whose default loop on Windows cannot watch a socket."""
+        import asyncio
+
+        requests = self._authenticator.zap_socket
+        while not self._closing.is_set():
+            if requests.poll(100):
+                asyncio.run(self._authenticator.handle_zap_message(requests.recv_multipart()))
 
     def secure(self, socket: zmq.Socket) -> None:
         socket.curve_publickey, socket.curve_secretkey, socket.curve_server = self._public, self._secret, True
@@ -134,4 +147,6 @@ class AllowList:
         return False
 
     def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
         self._authenticator.stop()

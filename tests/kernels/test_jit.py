@@ -1,0 +1,20 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import octstream
+
+SCRIPT = "from octstream.kernels.plane import sheet; print(sheet(2, 3).shape)"
+
+
+def test_kernels_run_where_nothing_can_be_written(tmp_path):
+    """A file stands wherever a cache's folder would go, which stops even a user whom permissions do not."""
+    package = tmp_path / "octstream"
+    shutil.copytree(Path(octstream.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    for blocked in (package / "kernels/__pycache__", tmp_path / "home"):
+        blocked.touch()
+    env = os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
+    done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.stdout == "(2, 3)\n" and "Set NUMBA_CACHE_DIR" in done.stderr
