@@ -1,28 +1,37 @@
-"""A synthetic retina whose every boundary and noiseless pixel is known."""
+"""A synthetic retina whose every boundary, pool of fluid and noiseless pixel is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates
-from scipy.special import expit
+from scipy.ndimage import gaussian_filter1d
 
-FIELD_UM = 6000.0  # width of a B-scan
-FLOOR_LEVEL, LEVELS_PER_DB = 86.0, 6.0  # the 8-bit logarithmic display scale
+from octstream.simulate import section as band
+from octstream.simulate.disease import Disease
+from octstream.simulate.eye import NERVE_UM, Eye
+from octstream.simulate.look import FLOOR_LEVEL as FLOOR_LEVEL
+from octstream.simulate.look import LEVELS_PER_DB as LEVELS_PER_DB
+from octstream.simulate.look import Look
+from octstream.simulate.section import Section
+from octstream.simulate.textures import fields
 
-# Signal over the noise floor in dB, from the vitreous down to the choroid.
-BANDS_DB = {
-    "vitreous": -30.0, "nfl": 15.0, "gcl": 6.5, "ipl": 9.0, "inl": 3.5, "opl": 8.5, "onl": 0.5, "elm": 7.5,
-    "myoid": 1.5, "ellipsoid": 18.5, "os": 9.0, "tips": 18.0, "gap": 14.5, "rpe": 20.0, "choroid": 10.0,
-}  # fmt: skip
-# The band that begins at each of the eight boundaries.
-BOUNDARY_BANDS = ("nfl", "gcl", "inl", "opl", "onl", "ellipsoid", "tips", "choroid")
-EDGE = {name: n - 1 for n, name in enumerate(BANDS_DB)}  # index of each band's upper edge
+FIELD_UM = 6000.0  # the usual width of a B-scan
+CIRCLE_UM = 1730.0  # the radius of a circle scan
 
 
 @dataclass(frozen=True)
-class Phantom:
-    """One eye, drawn from `seed`. Lesions are counts; each lies near the middle slice so that small volumes see it."""
+class Phantom(Disease):
+    """One eye, drawn from `seed`, and a scan of it. Slice 0 is superior, and A-scan 0 is on the left of the fundus.
+
+    It also takes the keywords of `Disease`, such as `drusen=4`, `oedema=1` or `hole=True`.
+
+    Examples
+    --------
+    >>> eye = Phantom(slices=5, depth=300, width=400, oedema=1)
+    >>> eye.volume().shape, eye.boundaries(2).shape
+    ((5, 300, 400), (8, 400))
+    """
 
     slices: int = 100
     depth: int = 450
@@ -30,16 +39,72 @@ class Phantom:
     seed: int = 0
     depth_um: float | None = None  # for a pixel; by default 4 µm, or as much as fits the retina into a small frame
     slice_um: float = 50.0
-    drusen: int = 0
-    fluid: int = 0
-    foci: int = 0
-    nerve_head: bool = False
+    nerve_head: bool = False  # brings it into the usual field, nearer the fovea than it really is
     tilt: float = 0.0  # µm of depth for each µm across, besides the eye's own
     motion_um: float = 12.0
+    field_um: float = FIELD_UM
+    centre_um: tuple[float, float] = (0.0, 0.0)  # of the scan: toward the nerve head, and toward inferior
+    eye: str | None = None  # "OD" or "OS"; by default the seed decides
+    pattern: str = "raster"  # or "circle": round the nerve head from temporal, through superior
+    bend: float = 0.0  # µm by which the retina rises 3 mm from the centre, besides the eye's own curve
+    shift_um: float = 0.0  # moves the retina down the frame. What passes the top edge folds back over it
+    varied: bool = False  # proportions and brightness as wide as real eyes', and not near the textbook's
+    look: Look = field(default_factory=Look)
+
+    @classmethod
+    def random(cls, seed: int, **fixed: Any) -> Self:
+        """Any eye, with any diseases, anywhere that a scanner looks. `fixed` sets the size, or anything else."""
+        random = np.random.default_rng([seed, 99])
+        uniform, chance = random.uniform, random.random
+
+        def some(share: float, most: int) -> int:
+            return int(random.integers(1, most + 1)) * (chance() < share)
+
+        kind, place = chance(), chance()
+        diabetic, aged = kind < 0.42, 0.36 < kind < 0.64
+        drawn: dict[str, Any] = {
+            "oedema": some(0.85 * diabetic, 3),
+            "fluid": some(0.35 if diabetic else 0.05, 5),
+            "foci": some(0.8 if diabetic else 0.15, 30),
+            "exudates": some(0.55 * diabetic, 4),
+            "disorganised": some(0.6 if diabetic else 0.08, 3),
+            "subretinal": some(0.3 if aged else 0.18 * diabetic, 2),
+            "drusen": some(0.7 * aged, 14),
+            "detachments": some(0.35 * aged, 2),
+            "atrophy": some(0.3 if aged else 0.03, 3),
+            "lost_photoreceptors": some(0.4 if diabetic or aged else 0.1, 4),
+            "hyaloid": chance() < 0.3,
+            "membrane": chance() < 0.12,
+            "hole": chance() < 0.03,
+            "nerve_fibre": uniform(0.3, 1.6) if chance() < 0.25 else uniform(0.85, 1.25),
+            "field_um": uniform(5000, 9500) if chance() < 0.75 else 2500 * 6 ** chance(),
+            "centre_um": (random.normal(0, 300), random.normal(0, 1400) * (chance() < 0.5)),
+            "tilt": random.normal(0, 0.04),
+            "bend": random.normal(60, 110),
+            "slices": 1,
+        }
+        if place < 0.17:
+            drawn |= {"centre_um": (uniform(1500, 5000), random.normal(0, 400)), "field_um": uniform(5000, 13000)}
+            drawn |= {"tilt": random.normal(0, 0.12), "bend": uniform(0, 500)}
+        elif place < 0.24:
+            drawn["pattern"] = "circle"
+        return cls(seed=seed, varied=True, **(drawn | fixed))
 
     @property
     def spacing_um(self) -> tuple[float, float, float]:
-        return self.slice_um, self.depth_um or max(4.0, 750 / self.depth), FIELD_UM / self.width
+        length = 2 * np.pi * CIRCLE_UM if self.pattern == "circle" else self.field_um
+        return self.slice_um, self.depth_um or max(4.0, 750 / self.depth), length / self.width
+
+    @property
+    def side(self) -> str:
+        """Which eye it is: "OD" or "OS"."""
+        return "OD" if self._eye.side > 0 else "OS"
+
+    @property
+    def fovea(self) -> tuple[float, float]:
+        """Its slice and A-scan in a raster."""
+        x, y = self._eye.fovea_x - self._eye.side * self.centre_um[0], -self.centre_um[1]
+        return self.slices // 2 + y / self.slice_um, self.width / 2 + x / self.spacing_um[2]
 
     def volume(self) -> np.ndarray:
         """(slice, depth, A-scan) uint8, with speckle."""
@@ -47,151 +112,81 @@ class Phantom:
 
     def frame(self, index: int, repeat: int = 0) -> np.ndarray:
         """One acquired B-scan. Repeats show the same tissue with fresh speckle."""
-        return self.speckled(self.clean(index), self._random(1, index, repeat))
+        image = self.look.noisy(self.clean(index), self._eye.random(0, index, repeat).generator)
+        self.look.exported(image, self._eye.random(16).generator)
+        return _as_bytes(image)
 
     @staticmethod
     def speckled(clean: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Fully developed speckle: exponential in intensity, and here of zero mean on the logarithmic scale."""
-        speckle = np.log(random.standard_exponential(clean.shape, np.float32) + np.float32(1e-9)) + np.euler_gamma
-        return np.clip(np.rint(clean + LEVELS_PER_DB * 10 / np.log(10) * speckle), 0, 255).astype(np.uint8)
-
-    def boundaries(self, index: int) -> np.ndarray:
-        """(8, A-scan) true rows, at which the layer below begins. NaN in the nerve head's canal and off the frame."""
-        rows = self._edges(index)[[EDGE[band] for band in BOUNDARY_BANDS]] / self.spacing_um[1]
-        rows[1:, self._canal(index) > 0.5] = np.nan
-        return np.where((rows >= 0) & (rows <= self.depth), rows, np.nan).astype(np.float32)
+        """A single frame of any clean image."""
+        return _as_bytes(Look().noisy(clean, random))
 
     def clean(self, index: int) -> np.ndarray:
         """The (depth, A-scan) float32 image that endless averaging of `frame(index)` would give."""
-        edges = self._edges(index).astype(np.float32)
-        z = ((np.arange(self.depth, dtype=np.float32) + 0.5) * np.float32(self.spacing_um[1]))[:, None]
-        rows = slice(*np.searchsorted(z[:, 0], [edges[0].min() - 40, edges[-1].max() + 700]))
-        power = np.zeros((self.depth, self.width), np.float32)
-        if rows.stop > rows.start:
-            power[rows] = 10 ** (self._tissue_db(index, edges, z[rows]) / 10)
-        image = FLOOR_LEVEL + LEVELS_PER_DB * 10 * np.log10(1 + power)
-        blur = (2.6 / self.spacing_um[1], 6.0 / self.spacing_um[2])
-        return gaussian_filter(image, blur, mode="nearest").astype(np.float32)
+        power = self.power(self.section(index), np.zeros(self.width), self.depth)[0]
+        return self.look.clean(power, self.spacing_um[1:])
 
-    def _tissue_db(self, index: int, edges: np.ndarray, z: np.ndarray) -> np.ndarray:
-        x, y = self._position(index)
-        levels = np.array(list(BANDS_DB.values())) + self._random(2).normal(0, 0.7, len(BANDS_DB))
-        db = np.full((len(z), self.width), levels[0], np.float32)
-        for edge, step in zip(edges, np.diff(levels).astype(np.float32), strict=True):
-            db += step * np.clip((z - edge) / np.float32(self.spacing_um[1]) + 0.5, 0, 1)
+    def boundaries(self, index: int) -> np.ndarray:
+        """(8, A-scan) true rows, at which the layer below begins. NaN where there is none, and off the frame."""
+        section = self.section(index)
+        rows = section.boundaries() / self.spacing_um[1]
+        rows[:, : int(self.look.fundus * self.width)] = np.nan
+        return np.where((rows >= 0) & (rows <= self.depth) & ~section.missing, rows, np.nan).astype(np.float32)
 
-        below = np.maximum(z - edges[-1], 0)
-        choroid = np.minimum(below / 25, 1) * expit((260 - below) / 30)
-        lumen = expit(4 * self._texture(3, x / 70, y / 110, (z - edges[-1]) / 28) - 0.5)
-        db += 1.2 * self._texture(4, x / 16, y / 30, (z - edges[-1]) / 7) - below / 32 - 8 * choroid * lumen
+    def fluid_labels(self, index: int) -> np.ndarray:
+        """The true (depth, A-scan) labels of `FLUIDS`."""
+        return self.power(self.section(index), np.zeros(self.width), self.depth)[1]
 
-        shadow = np.zeros(self.width)
-        for centre, radius in self._vessels(y):
-            shadow += np.exp(-(((x - centre) / radius) ** 2)) * radius / 5
-            db += 5 * _blob(x - centre, z - edges[1] - radius / 2, radius, radius * 0.7)
-        db -= np.minimum(shadow, 9) * expit((z - edges[EDGE["inl"]]) / 12)
+    def power(self, section: Section, first_um: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """The power over the noise floor, and the fluid labels, in so many rows from these depths of each A-scan."""
+        step = self.spacing_um[1]
+        db, fluid = section.paint(first_um, step, rows)
+        if (section.tops()[band.NFL] + first_um).min() < 0:  # a spectrometer cannot tell a depth from its negative
+            db = np.maximum(db, section.paint(-first_um - rows * step, step, rows)[0][:, ::-1])
+        power = np.exp(np.ascontiguousarray(db.T) * np.float32(np.log(10) / 10))
+        return np.maximum(power - np.float32(10 ** (band.DARKEST / 10)), 0), np.ascontiguousarray(fluid.T)
 
-        for cx, cy, size, place in self._lesions(5, self.fluid):
-            level = edges[EDGE["inl"]] + place * (edges[EDGE["elm"]] - edges[EDGE["inl"]]) * 0.6
-            db -= 22 * _blob(np.hypot(x - cx, y - cy), z - level - 15, 170 * size, 24 * size)
-        for cx, cy, size, place in self._lesions(6, self.foci):
-            level = edges[EDGE["inl"]] + place * (edges[EDGE["elm"]] - edges[EDGE["inl"]])
-            db += 13 * _blob(np.hypot(x - cx, y - cy), z - level, 24 * size, 9 * size)
-
-        canal = self._canal(index)
-        inside = np.where(z > edges[0], 12 - (z - edges[0]) / 28, -30)
-        return db + canal * (inside - db) + self._random(7).uniform(-2, 1.5)
-
-    def _edges(self, index: int) -> np.ndarray:
-        """(14, A-scan): the depth in µm at which each band begins."""
-        x, y = self._position(index)
-        random = self._random(8)
-        radius = np.hypot(x - random.uniform(-250, 250), y)
-        pit = 1 - np.exp(-((radius / random.uniform(380, 560)) ** 2))
-        ring, cone = np.exp(-(((radius - 1050) / 900) ** 2)), np.exp(-((radius / 450) ** 2))
-        nasal = expit((x * self._side - 900) / 650)
-        thickness = np.array(
-            [
-                4 + pit * (9 + 34 * nasal + np.minimum(abs(y) / 70, 35)),
-                pit * (22 + 30 * ring),
-                1 + pit * (31 + 10 * ring),
-                1 + pit * (28 + 14 * ring),
-                2 + pit * (22 + 5 * ring),
-                56 + 48 * np.exp(-((radius / 800) ** 2)),
-                *(um + more * cone for um, more in ((6, 0), (17, 3), (13, 0), (13, 13), (13, 0), (6, 0), (19, 0))),
-            ]
-        )
-        thickness *= random.normal(1, 0.07, (len(thickness), 1))
-        for n in range(1, 5):  # each inner boundary wanders a little, between neighbours that stay put
-            wander = np.clip(self._texture(9, x / 45, y / 90, np.full(self.width, 5.0 * n)), -3, 3)
-            wander *= 0.08 * np.minimum(thickness[n], thickness[n + 1])
-            thickness[n : n + 2] += wander, -wander
-        for cx, cy, size, _ in self._lesions(5, self.fluid):
-            thickness[[3, 5]] += 22 * size * np.exp(-((np.hypot(x - cx, y - cy) / (300 * size)) ** 2))
-        for cx, cy, size, _ in self._lesions(10, self.drusen):
-            dome = 42 * size * np.exp(-((np.hypot(x - cx, y - cy) / (130 * size)) ** 2))
-            thickness[-1] += dome
-            thickness[5] = np.maximum(thickness[5] - 0.6 * dome, 15)
-
+    def section(self, index: int) -> Section:
+        """The tissue that a slice shows. Depths count from the top of the frame."""
+        eye, draw = self._eye, self._eye.random(3)
+        across = (np.arange(self.width) - self.width / 2) * self.spacing_um[2]
+        ahead = (index - self.slices // 2) * self.slice_um
         span = self.depth * self.spacing_um[1]
-        bruch = min(0.33 * span + 260, span - 130) + (random.uniform(-0.012, 0.012) + self.tilt) * x
-        bruch += self._motion[index % len(self._motion)] - (x**2 + y**2) / random.uniform(90_000, 300_000)
-        edges = bruch - np.cumsum(np.vstack([np.zeros(self.width), thickness[::-1]]), axis=0)[::-1]
-        if self.nerve_head:
-            edges[0] += 330 * np.exp(-((self._from_nerve(index) / 330) ** 2))
-        return edges
+        floor = min(0.33 * span + 260, span - 130) + self.shift_um + self._walk[index % len(self._walk)]
+        tilt, bend = draw(-0.012, 0.012) + self.tilt, 9e6 / draw(90_000, 300_000) + self.bend
+        if self.pattern == "circle":
+            angle = 2 * np.pi * np.arange(self.width) / self.width
+            x, y = eye.nerve_x - eye.side * CIRCLE_UM * np.cos(angle), -CIRCLE_UM * np.sin(angle)
+            floors = floor + (tilt * CIRCLE_UM + draw(0, 120, 30)) * np.cos(angle + draw(0, 6))
+        else:
+            x, y = across + eye.side * self.centre_um[0], np.full(self.width, ahead + self.centre_um[1])
+            floors = floor + tilt * across - bend * (across**2 + ahead**2) / 9e6
+        waves, shade, lashes = fields(draw.generator, x, y, draw(900, 3000), draw(1000, 4000), draw(60, 500))
+        section = eye.section(x, y, floors + draw(0, 1, 0) ** 2 * 45 * waves)
+        self.afflict(eye, section)
+        eye.add_nerve_head(section)
 
-    def _from_nerve(self, index: int) -> np.ndarray:
-        x, y = self._position(index)
-        return np.hypot(x - 1900 * self._side, y)
-
-    def _canal(self, index: int) -> np.ndarray:
-        return expit((650 - self._from_nerve(index)) / 25) if self.nerve_head else np.zeros(self.width)
-
-    def _vessels(self, y: float) -> list[tuple[float, float]]:
-        random = self._random(11)
-        starts = random.uniform(700, 2900, 7) * random.choice([-1, 1], 7)
-        centres = starts + random.uniform(-0.4, 0.4, 7) * y + 90 * np.sin(y / 400 + random.uniform(0, 6, 7))
-        return list(zip(centres, random.uniform(14, 42, 7), strict=True))
-
-    def _lesions(self, kind: int, count: int) -> np.ndarray:
-        """Rows of x, y, relative size and relative depth."""
-        reach = min(self.slices * self.slice_um / 4, 900)
-        return self._random(kind).uniform([-2100, -reach, 0.7, 0.1], [2100, reach, 1.5, 0.9], (count, 4))
-
-    def _texture(self, kind: int, x: np.ndarray, y: float, z: np.ndarray) -> np.ndarray:
-        """Smooth unit-variance noise, fixed in the tissue; coordinates are in correlation lengths."""
-        plane = self._lattice[int(y // 1 + 3 * kind) % 32], self._lattice[int(y // 1 + 1 + 3 * kind) % 32]
-        mixed = plane[0] * np.cos(y % 1 * np.pi / 2) + plane[1] * np.sin(y % 1 * np.pi / 2)
-        return map_coordinates(mixed, np.broadcast_arrays(2 * z % 127, 2 * x % 511), order=1)
-
-    def _position(self, index: int) -> tuple[np.ndarray, float]:
-        x = (np.arange(self.width) - self.width / 2) * self.spacing_um[2]
-        return x, (index - self.slices // 2) * self.slice_um
-
-    def _random(self, *keys: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, *keys])
+        # Less light comes back from a slope, from deep in the frame, from its edges, and from behind a floater.
+        steep = np.minimum(abs(np.gradient(floors)) / self.spacing_um[2], 0.7)
+        section.levels[[band.NFL, band.ELLIPSOID, band.TIPS]] -= steep * draw(0, 9, 0)
+        loss = steep * draw(0, 10, 0) + (floors - floor) * draw(-0.001, 0.004, 0) + shade * draw(0, 1, 0) ** 2 * 2.5
+        loss += draw(0, 1, 0) ** 3 * 16 * np.maximum(2 * across * draw.sign() / np.ptp(across), 0) ** 2
+        loss += draw(0, 1, 0) ** 3 * 9 * np.maximum(lashes - 0.7, 0)
+        section.levels += draw(-2, 1.5) - loss
+        return section
 
     @cached_property
-    def _side(self) -> int:
-        return 1 if self._random(12).random() < 0.5 else -1
+    def _eye(self) -> Eye:
+        right = self.eye == "OD" if self.eye else np.random.default_rng([self.seed, 12]).random() < 0.5
+        nerve_um, reach = 1900 if self.nerve_head else NERVE_UM, min(self.slices * self.slice_um / 4, 900)
+        lesions_y = self.centre_um[1] - reach, self.centre_um[1] + reach
+        return Eye(self.seed, self.varied, 1 if right else -1, nerve_um, self.nerve_fibre, lesions_y)
 
     @cached_property
-    def _motion(self) -> np.ndarray:
-        walk = gaussian_filter1d(self._random(13).normal(size=512), 1.5, mode="wrap")
+    def _walk(self) -> np.ndarray:
+        walk = gaussian_filter1d(self._eye.random(13).generator.normal(size=512), 1.5, mode="wrap")
         return self.motion_um * walk / walk.std()
 
-    @cached_property
-    def _lattice(self) -> np.ndarray:
-        noise = gaussian_filter(self._random(14).standard_normal((32, 128, 512), np.float32), (0, 1, 1), mode="wrap")
-        return noise / noise.std()
 
-
-def _blob(across: np.ndarray, down: np.ndarray, half_width: float, half_height: float) -> np.ndarray | float:
-    """A soft-edged ellipse: 1 inside, 0 outside."""
-    (near,) = np.nonzero(abs(across) < 1.5 * half_width)
-    if not len(near):
-        return 0.0
-    blob = np.zeros(down.shape, np.float32)
-    blob[:, near] = expit(12 * (1 - np.hypot(across[near] / half_width, down[:, near] / half_height)))
-    return blob
+def _as_bytes(image: np.ndarray) -> np.ndarray:
+    return np.clip(np.rint(image), 0, 255).astype(np.uint8)

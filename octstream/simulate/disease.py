@@ -1,0 +1,265 @@
+"""What may be wrong with an eye, and what each thing does to its tissue. Lengths are in µm."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from octstream.simulate import section as band
+from octstream.simulate.eye import Draws, Eye
+from octstream.simulate.section import DARKEST, Section
+from octstream.simulate.textures import fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disease:
+    """Whole numbers count lesions, each of which lies near the middle slice so that small volumes see it."""
+
+    drusen: int = 0
+    fluid: int = 0  # small cysts
+    foci: int = 0  # small bright spots
+    exudates: int = 0  # clusters of dense spots, which cast shadows
+    oedema: int = 0  # swellings full of cysts. The first is near the fovea
+    subretinal: int = 0  # pools of fluid under the retina
+    detachments: int = 0  # of the RPE
+    atrophy: int = 0  # patches with no RPE and no outer retina
+    lost_photoreceptors: int = 0  # patches
+    disorganised: int = 0  # patches where the inner layers can hardly be told apart
+    hyaloid: bool = False  # a faint membrane in the vitreous, with floaters
+    membrane: bool = False  # an epiretinal one, which wrinkles the surface
+    hole: bool = False  # through the fovea
+    nerve_fibre: float = 1.0  # a factor on that layer's thickness: under 1 in glaucoma
+
+    def afflict(self, eye: Eye, section: Section) -> None:
+        for key, (amount, change) in enumerate(
+            [
+                (self.disorganised, _disorganised),
+                (self.lost_photoreceptors, _lost_photoreceptors),
+                (self.drusen, _drusen),
+                (self.detachments, _detachments),
+                (self.atrophy, _atrophy),
+                (self.oedema, _oedema),
+                (self.fluid, _cysts),
+                (self.subretinal, _subretinal),
+                (self.membrane, _membrane),
+                (self.hole, _hole),
+                (self.foci, _foci),
+                (self.exudates, _exudates),
+                (self.hyaloid, _hyaloid),
+            ]
+        ):
+            if amount:
+                change(_Lesions(eye, section, eye.random(20, key), int(amount)))
+
+
+@dataclass(frozen=True)
+class _Lesions:
+    eye: Eye
+    section: Section
+    draw: Draws
+    count: int
+
+    def distances(self, least: float, most: float, *, central: bool = False) -> Iterator[tuple[np.ndarray, float]]:
+        """For each lesion: how many of its radii each A-scan is from its centre, and that radius."""
+        for n in range(self.count):
+            radius = least * (most / least) ** self.draw(0, 1)
+            x, y = self.draw(-2100, 2100), self.draw(*self.eye.lesions_y)
+            if central and not n:
+                x = self.eye.fovea_x + x * self.draw(0, 0.8, 0.1) ** 2
+                y = (y + 1.5 * sum(self.eye.lesions_y)) / 4
+            yield np.hypot(self.section.x - x, self.section.y - y) / radius, radius
+
+    def patches(self, least: float, most: float, edge: float) -> np.ndarray:
+        """1 inside any of some irregular patches, and 0 outside."""
+        nearest = np.min([distance for distance, _ in self.distances(least, most)], axis=0)
+        return expit((1 - nearest + 0.2 * self.noise(300)) / edge)
+
+    def noise(self, size_um: float) -> np.ndarray:
+        return fields(self.draw.generator, self.section.x, self.section.y, size_um)[0]
+
+    def blend(self, bands: int | slice, level: np.ndarray | float, share: np.ndarray) -> None:
+        self.section.levels[bands] += share * (level - self.section.levels[bands])
+
+    def spot(self, x: float, y: float, radius: float, height: float, place: float, level: float, shadow: float) -> None:
+        """One that is narrower than an A-scan is drawn as wide, and fainter. `place` may lie in the vitreous."""
+        section = self.section
+        seen = np.hypot(radius, np.hypot(section.x[1] - section.x[0], section.y[1] - section.y[0]) / 2)
+        if abs(section.y - y).min() < seen:
+            distance, around = np.hypot(section.x - x, section.y - y) / seen, section.levels[band.INL]
+            level_seen = around + (section.levels[band.IPL] + level - around) * (radius / seen) ** 0.5
+            above = min(place - band.NFL, 0) * 500
+            section.marks.append((distance, max(place, band.NFL), above, height, level_seen, shadow * radius / seen))
+
+
+def _disorganised(of: _Lesions) -> None:
+    patch, inner = of.patches(400, 2500, 0.25), slice(band.GCL, band.ONL)
+    of.blend(inner, of.section.levels[inner].mean(axis=0), patch * of.draw(0.3, 0.85))
+    of.section.blotches[band.GCL : band.ELM] += patch * of.draw(0.3, 1.5)
+    of.section.ragged[band.IPL : band.ELM] *= 1 + patch * of.draw(0, 1.5)
+    of.section.thickness[band.GCL : band.OPL] *= 1 + patch * of.draw(-0.5, 0.3)
+
+
+def _lost_photoreceptors(of: _Lesions) -> None:
+    patch, levels = of.patches(120, 1500, of.draw(0.05, 0.3)), of.section.levels
+    faded = np.clip(patch * (of.draw(0.5, 1.1, 1) + 0.25 * of.noise(90)), 0, 1)
+    of.blend(slice(band.ELLIPSOID, band.GAP), levels[band.ONL] + of.draw(1, 8), faded)
+    of.blend(band.ELM, levels[band.ONL], faded * of.draw(0, 1))
+    of.section.thickness[band.MYOID : band.GAP] *= 1 - patch * of.draw(0, 0.5)
+
+
+def _lift_rpe(of: _Lesions, dome: np.ndarray, level: np.ndarray | float) -> None:
+    thickness = of.section.thickness
+    of.blend(band.SUB_RPE, level, np.clip(dome / (thickness[band.SUB_RPE] + 8), 0, 1))
+    of.blend(band.BRUCH, of.section.levels[band.CAPILLARIS] + of.draw(0, 5), np.clip(dome / 20, 0, 1))
+    thickness[band.SUB_RPE] += dome
+    thickness[band.ONL] -= np.minimum(of.draw(0.3, 0.9, 0.6) * dome, 0.65 * thickness[band.ONL])
+    thickness[band.OS : band.RPE] *= 1 - of.draw(0, 0.6, 0) * np.clip(dome / 50, 0, 1)
+
+
+def _drusen(of: _Lesions) -> None:
+    spans = of.distances(*((50, 350) if of.eye.varied else (90, 195)))
+    dome = sum(of.draw(0.12, 0.45, 0.32) * radius * np.exp(-(distance**2)) for distance, radius in spans)
+    _lift_rpe(of, np.asarray(dome), of.section.levels[band.RPE] - of.draw(3, 11, 6))
+
+
+def _detachments(of: _Lesions) -> None:
+    section = of.section
+    for distance, radius in of.distances(250, 1500, central=True):
+        serous = of.draw(0, 1, 0) < 0.5
+        dome = min(of.draw(0.08, 0.45, 0.25) * radius, 350) * np.maximum(1 - distance**2, 0) ** of.draw(0.6, 1.5)
+        dome *= np.exp(of.noise(350) * (0.03 if serous else 0.3))
+        _lift_rpe(
+            of, dome, section.levels[band.ONL] - of.draw(1, 9) if serous else section.levels[band.IPL] + of.draw(-3, 4)
+        )
+        section.levels[band.BRUCH :] -= np.minimum(dome / 25, of.draw(1, 8))
+        section.blotches[band.SUB_RPE] += 1.5 * (dome > 0) * (not serous)
+        section.fluid[band.SUB_RPE, dome > 0] = 3 * serous
+
+
+def _atrophy(of: _Lesions) -> None:
+    patch, section = of.patches(200, 1300, 0.06), of.section
+    of.blend(slice(band.ELM, band.BRUCH), section.levels[band.IPL] + of.draw(-2, 3), patch)
+    section.thickness[band.ONL : band.BRUCH] *= 1 - patch * of.draw(0.6, 0.95)
+    section.levels[band.CAPILLARIS :] += patch * (of.draw(3, 9) + 1.5 * of.noise(70))
+
+
+def _fluid_level(of: _Lesions) -> np.ndarray:
+    return of.section.levels[band.ONL] - of.draw(0.5, 12, 12)
+
+
+def _oedema(of: _Lesions) -> None:
+    section, draw, swelling = of.section, of.draw, np.zeros(len(of.section.x))
+    thickness, level = section.thickness, _fluid_level(of)
+    for n, (distance, radius) in enumerate(of.distances(450, 2200, central=True)):
+        height = (40 + draw(0, 1, 0.6) ** 2 * 480) / (1 + n)
+        swelling += height * np.exp(-(distance ** draw(1.3, 2.5)))
+        if draw(0, 1, 0) < 0.5 and not n and height > 90:  # one great cyst, which spans the middle layers
+            across = distance * radius / min(draw(0.5, 1.8) * height, 0.7 * radius)
+            fullness = np.clip(1 - across**2, 0, 1)
+            thickness[band.NFL : band.ONL] *= 1 - draw(0.2, 0.8) * np.exp(-(across**2))
+            section.cysts.append((band.INL + draw(0, 2.2), band.ONL + draw(0.8, 1), fullness, draw(0.5, 2), level))
+    swelling *= np.exp(draw(0, 0.2) * of.noise(600))
+    inner, present = draw(0, 1, 0.5) ** 2 * 0.5, np.minimum(thickness[band.INL] / 25, 1)
+    thickness[band.INL] += swelling * inner * present
+    thickness[band.ONL] += swelling * (1 - inner * present)
+    amount = np.minimum(swelling / 150, 1)
+    thickness[band.NFL : band.INL] *= 1 + amount * draw(0, 0.45)
+    thickness[band.OPL] *= 1 + amount * draw(0, 0.9)
+    # The walls of the cysts are brighter than the layer was, and less light gets through it all.
+    of.blend(band.ONL, section.levels[band.OPL], amount * draw(-0.1, 0.8, 0.5))
+    of.blend(band.INL, section.levels[band.OPL], amount * draw(0, 0.9, 0.5))
+    section.blotches[band.IPL : band.ELM] += amount * draw(0.2, 1.5)
+    section.ragged[band.IPL : band.ELM] *= 1 + amount * draw(0, 1)
+    section.levels[band.ELM :] -= swelling * draw(0, 0.03, 0.01)
+    of.blend(slice(band.ELLIPSOID, band.GAP), section.levels[band.ELM], amount * draw(0, 0.9, 0.2))
+    width = draw(8, 40, 20)
+    section.grain[3] = width, width * draw(0.7, 3.5)
+    for layer, usual, top, bottom in ((band.INL, 42, 0, 1), (band.ONL, 75, draw(-0.1, 0.1), draw(0.7, 1))):
+        excess = np.minimum(thickness[layer] - usual * draw(0.8, 1.3), swelling - 15) / draw(20, 90)
+        fullness = np.clip(excess, 0, draw(0.6, 2.5, 1.5)) * (draw(0, 1, 1) > 0.12)
+        merged = draw(0, 1, 0.3) ** 2 * (0.9 if layer == band.ONL else 0.25)
+        section.cysts.append((layer + top, layer + bottom, fullness, merged, level))
+
+
+def _cysts(of: _Lesions) -> None:
+    level = _fluid_level(of)
+    for distance, radius in of.distances(*((50, 300) if of.eye.varied else (120, 255))):
+        layer = band.INL if of.draw(0, 1) < 0.5 else band.ONL
+        of.section.thickness[layer] += of.draw(0.15, 0.5, 0.25) * radius * np.exp(-((distance / 1.7) ** 2))
+        of.section.cysts.append((layer, layer + (1 if layer == band.INL else 0.7), 0.5 * (1 - distance**2), 2, level))
+
+
+def _subretinal(of: _Lesions) -> None:
+    section = of.section
+    for distance, radius in of.distances(250, 2200, central=True):
+        pool = min(of.draw(0.06, 0.35, 0.2) * radius, 380) * np.maximum(1 - distance**2, 0) ** of.draw(0.8, 2)
+        lifted, solid = np.clip(pool / 25, 0, 1), of.draw(0, 1, 1) < 0.15  # blood or scar, which is no fluid
+        of.blend(band.SUBRETINAL, section.levels[band.IPL] + of.draw(0, 6) if solid else _fluid_level(of), lifted**0.3)
+        of.blend(
+            slice(band.ELLIPSOID, band.SUBRETINAL), section.levels[band.IPL] + of.draw(-2, 4), lifted * of.draw(0.3, 1)
+        )
+        section.thickness[band.OS] += lifted * of.draw(0, 30) * np.exp(0.3 * of.noise(80))
+        section.thickness[band.TIPS : band.RPE] *= 1 - 0.8 * lifted
+        section.thickness[band.SUBRETINAL] += pool
+        section.levels[band.TIPS :] -= np.minimum(pool * of.draw(0, 0.03), 7)
+        section.fluid[band.SUBRETINAL, pool > 0] = 2 * (not solid)
+
+
+def _membrane(of: _Lesions) -> None:
+    section, patch = of.section, of.patches(1200, 3500, 0.1)
+    gaps = patch * of.draw(4, 28) * np.maximum(of.noise(of.draw(100, 350)) + 0.3, 0)
+    section.thickness[band.NFL : band.ELM] *= 1 + patch * of.draw(0, 0.35)
+    # The pit is pulled flat.
+    flat = patch * of.draw(0, 1) * np.exp(-((np.hypot(section.x - of.eye.fovea_x, section.y) / 450) ** 2))
+    section.thickness[band.GCL : band.ELM] += flat * np.array([[15], [20], [22], [15], [of.draw(0, 110)]])
+    section.thickness[band.NFL] += 10 * patch - np.minimum(0.6 * gaps, 0.6 * section.thickness[band.NFL])
+    section.thickness[band.GCL] -= np.minimum(0.3 * gaps, 0.5 * section.thickness[band.GCL])
+    level = section.levels[band.NFL] + of.draw(-5, 3)
+    section.marks.append((1.5 - 1.5 * patch, band.NFL, 3 - gaps, of.draw(3, 6), level, 0))
+
+
+def _hole(of: _Lesions) -> None:
+    section = of.section
+    beyond = np.hypot(section.x - of.eye.fovea_x, section.y) - of.draw(100, 450, 250)
+    cuff = np.exp(-((np.maximum(beyond, 0) / of.draw(350, 700)) ** 2))
+    section.thickness[band.ONL] += of.draw(100, 260) * cuff
+    section.thickness[band.SUBRETINAL] += of.draw(0, 120) * cuff**4
+    of.blend(band.SUBRETINAL, DARKEST, cuff**0.5)
+    of.blend(band.ONL, section.levels[band.INL] + 2, cuff)
+    section.thickness[band.NFL : band.TIPS] *= np.clip(beyond / 60, 0, 1) ** 0.5
+    section.cysts.append((band.ONL, band.ONL + 0.8, 2 * cuff * (beyond > 60) - 0.4, 0.1, _fluid_level(of)))
+    section.fluid[band.SUBRETINAL] = 2
+    section.levels[band.TIPS :] += 3 * (beyond < 0)
+    section.missing[:6, beyond < 10] = True
+
+
+def _foci(of: _Lesions) -> None:
+    draw = of.draw
+    for _ in range(of.count):
+        size, place = draw(0.7, 1.5), draw(band.GCL, band.ELM, draw(band.INL, band.ELM - 0.1))
+        of.spot(draw(-2400, 2400), draw(*of.eye.lesions_y), 24 * size, 9 * size, place, draw(2, 13, 9), draw(0, 2, 0))
+
+
+def _exudates(of: _Lesions) -> None:
+    draw = of.draw
+    for _ in range(of.count):
+        x, y, spread = draw(-2400, 2400), draw(*of.eye.lesions_y), draw(50, 450)
+        place = draw(band.INL, band.ELM) if draw(0, 1) < 0.8 else draw(band.NFL, band.IPL)
+        for _ in range(int(draw(2, 12))):
+            radius, where = 20 * 7 ** (draw(0, 1) ** 2), (x + spread * draw(-1, 1), y + 0.2 * spread * draw(-1, 1))
+            deep = min(max(place + draw(-0.8, 0.8), band.GCL), band.ELM)
+            of.spot(*where, radius, draw(8, 14) + radius * draw(0, 0.3), deep, draw(4, 13), radius * draw(0.03, 0.2))
+
+
+def _hyaloid(of: _Lesions) -> None:
+    section, draw = of.section, of.draw
+    surface = section.tops()[band.NFL]
+    # It stays attached round one place, and is straighter than the surface that it has left.
+    away = np.hypot(section.x - of.eye.fovea_x - draw(-1, 1) ** 3 * 3000, section.y) / 1000
+    height = np.maximum(draw(20, 260) * np.tanh(away * draw(0.3, 2)) - draw(-30, 60), 0) * np.exp(0.2 * of.noise(1200))
+    depth = np.minimum(section.floor - draw(280, 360) - height, surface)
+    level = section.levels[band.INL] + draw(-5, 6, 2) + draw(0, 2.5, 0) * of.noise(300)
+    section.marks.append((np.where(surface - depth > 6, 0.0, 1.0), band.NFL, depth - surface, draw(3, 8), level, 0))
+    for _ in range(int(draw(0, 8))):
+        of.spot(draw(-2500, 2500), draw(*of.eye.lesions_y), draw(15, 70), draw(5, 14), draw(0, 0.97), draw(-5, 8), 0)
