@@ -5,42 +5,30 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from octstream.model.scan import BOUNDARIES, LAYERS
+from octstream.measure.display import Stretch
+from octstream.measure.slabs import SPANS as SPANS
+from octstream.measure.slabs import Slab
 
-# The boundaries above and below each layer. "retina" is ILM to Bruch's membrane.
-SPANS = {**{layer: (n, n + 1) for n, layer in enumerate(LAYERS)}, "retina": (0, len(BOUNDARIES) - 1)}
 # Lightness rises all the way, so the order survives in grey and for colour-blind readers.
 COLOURS = np.array([(40, 20, 110), (35, 95, 165), (25, 160, 150), (130, 205, 80), (255, 240, 110)])
 MAX_ROWS, LEGEND_ROWS, LEGEND_COLUMNS = 4096, 40, 280
 
 
 def thickness(boundaries: np.ndarray, layer: str, depth_um: float | None) -> np.ndarray:
-    """Along each A-scan, in µm if the depth of a pixel is known and else in pixels. NaN where not found."""
-    top, bottom = SPANS[layer]
-    return abs(boundaries[bottom] - boundaries[top]) * np.float32(depth_um or 1)  # a retina may lie upside down
-
-
-def stretch(values: np.ndarray, percent: float = 0.5) -> tuple[float, float]:
-    """The range to show, which a few wild values do not decide."""
-    finite = values[np.isfinite(values)]
-    low, high = np.percentile(finite, (percent, 100 - percent)) if finite.size else (0, 1)
-    return float(low), float(high if high > low else low + 1)
-
-
-def to_bytes(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    return np.rint(255 * np.clip(np.nan_to_num((values - low) / (high - low)), 0, 1)).astype(np.uint8)
+    return Slab.parse(layer).thickness(boundaries, depth_um)
 
 
 def en_face_picture(means: np.ndarray, spacing_um: Sequence[float | None]) -> Image.Image:
-    return _in_proportion(to_bytes(means, *stretch(means)), spacing_um)
+    return _in_proportion(Stretch.of(means).greys(means), spacing_um)
 
 
 def thickness_picture(values: np.ndarray, spacing_um: Sequence[float | None], layer: str) -> Image.Image:
     """In colour above a scale, and black where the layer was not found."""
-    low, high = stretch(values)
+    stretch = Stretch.of(values)
+    low, high = stretch.low, stretch.high
     anchors = np.linspace(0, 255, len(COLOURS))
     table = np.stack([np.interp(range(256), anchors, channel) for channel in COLOURS.T], 1).astype(np.uint8)
-    view = _in_proportion(table[to_bytes(values, low, high)] * np.isfinite(values)[..., None], spacing_um)
+    view = _in_proportion(table[stretch.greys(values)] * np.isfinite(values)[..., None], spacing_um)
     width = max(view.width, LEGEND_COLUMNS)
     picture = Image.new("RGB", (width, view.height + LEGEND_ROWS))
     picture.paste(view, ((width - view.width) // 2, 0))

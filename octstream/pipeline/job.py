@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from octstream.kernels.stages import stage
+from octstream.measure.figures import slice_figures
 from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition, Frames
 from octstream.pipeline.recipe import Recipe
@@ -35,6 +36,8 @@ class Job:
         image, notes = self._denoiser.denoise(window, anatomy)
         if window.own.average.frames > 1:
             notes["left_out"] = list(window.own.average.left_out)
+        with stage("figures"):
+            notes |= slice_figures(window, anatomy, segmented="segmenter_failed" not in notes)
         with stage("encode"):
             enhanced = encode(image, window.own.bscan, self._upsample)
         return Slice(enhanced=enhanced, **vars(anatomy), notes=notes)

@@ -37,7 +37,12 @@ class Result(Outputs):
     fluid : (N, depth, A-scan) uint8 array
         0 is none, 1 is in the retina, 2 under the retina, and 3 under the RPE.
     notes : list of dict
-        For each slice: the repeats left out, and where MSBTD's dictionary came from.
+        For each slice: `signal_db`, `retina_row`, `flags` and its other figures, the repeats left out, and where
+        MSBTD's dictionary came from.
+    verdict : {"good", "review", "repeat"}
+        Whether a person should look at the scan, or take it again.
+    reasons : list of str
+        Why, and empty if it is good. `report.flagged` has the slices behind each.
     acquisition : Acquisition
         What was said of the scan.
     report : Report
@@ -47,6 +52,14 @@ class Result(Outputs):
     notes: list[dict[str, Any]]
     acquisition: Acquisition
     report: Report
+
+    @property
+    def verdict(self) -> str:
+        return self.report.verdict
+
+    @property
+    def reasons(self) -> list[str]:
+        return self.report.reasons
 
 
 def slices(job: Job, indices: Iterable[int], threads: int | None = None) -> Iterator[tuple[int, Slice]]:

@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 
 from octstream import __version__
-from octstream.measure.maps import stretch, to_bytes
+from octstream.measure.display import Stretch
 from octstream.tasks.evaluate.scoring import Scored, Trial
 from octstream.tasks.evaluate.tables import FEWEST_CASES, HEADINGS, Tables, number
 
@@ -24,10 +24,10 @@ def illustrate(scored: Scored, room: int) -> dict[str, Any]:
     images = scored.images | ({} if scored.reference is None else {"reference": scored.reference})
     first = next(iter(images.values()))
     eight_bit = any(image.dtype == np.uint8 for image in images.values())
-    low, high = (0.0, 255.0) if eight_bit else stretch(first)
+    stretch = Stretch(0, 255) if eight_bit else Stretch.of(first)
 
     def png(image: np.ndarray) -> str:
-        encoded = imagecodecs.png_encode(to_bytes(image.astype(np.float32), low, high), level=1)
+        encoded = imagecodecs.png_encode(stretch.greys(image), level=1)
         return base64.b64encode(encoded).decode()
 
     panels = [

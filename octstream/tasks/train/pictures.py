@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from octstream.measure.maps import stretch, to_bytes
+from octstream.measure.display import Stretch
 from octstream.model.scan import BOUNDARIES, REGIONS
 from octstream.pipeline.profile import Profile, array_shapes
 
@@ -16,7 +16,7 @@ _ZOOM, _GAP, _SHEET_COLUMNS = 4, 3, 1200
 def overlay(image: np.ndarray, boundaries: np.ndarray) -> Image.Image:
     """A pixel for each of the B-scan's, from the top left corner, so that a viewer's coordinates are the table's."""
     depth, width = image.shape
-    greys = to_bytes(image, *stretch(image[::2, ::2], 0.02))  # the outer bands must not saturate
+    greys = Stretch.of(image, (0.02, 99.98)).greys(image)  # the outer bands must not saturate
     picture = Image.new("RGB", (max(width + 40, 520), depth + 2 * _LINE + 6))
     picture.paste(Image.fromarray(greys))
     draw, font, left = ImageDraw.Draw(picture), ImageFont.load_default(13), 4.0
@@ -59,6 +59,6 @@ def _tiled(atoms: np.ndarray) -> Image.Image:
     tiles = Image.new("L", (_SHEET_COLUMNS, -(-len(atoms) // across) * height), "white")
     for n, atom in enumerate(atoms):
         reach = float(abs(atom).max()) or 1.0
-        pixels = to_bytes(atom, -reach, reach).repeat(_ZOOM, 0).repeat(_ZOOM, 1)
+        pixels = Stretch(-reach, reach).greys(atom).repeat(_ZOOM, 0).repeat(_ZOOM, 1)
         tiles.paste(Image.fromarray(pixels), (_GAP + n % across * width, n // across * height))
     return tiles

@@ -73,7 +73,7 @@ def test_without_repeats_neighbours_away_from_the_middle_are_averaged(lessons):
     volume = EYE.volume()
     volume[7:14] = np.random.default_rng(0).normal(86, 20, volume[7:14].shape)  # a blink over the first quarter
     notes = [done.notes for _, done in offline.slices(job(Stack(volume)), (0, 20, 39), threads=2)]
-    assert notes == [{"dictionary": {"source": "neighbours", "indices": list(range(27, 34))}}] * 3
+    assert [each["dictionary"] for each in notes] == [{"source": "neighbours", "indices": list(range(27, 34))}] * 3
     assert len(lessons) == 1
 
 

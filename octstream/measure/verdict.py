@@ -1,0 +1,102 @@
+"""Whether a scan should be taken again, from the figures of its slices. No pixel is read here."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from statistics import median
+from typing import Any
+
+from octstream.measure import motion
+from octstream.model.verdicts import REASONS
+
+Notes = Mapping[str, Any]
+
+_DARK_DB, _WEAK_DB = 0.0, 8.0  # noise alone measures about -4 dB, and a noisy but usable frame 11
+_DIMMED = 0.4  # of the volume's usual contrast
+_CUT, _BADLY_CUT = 0.08, 0.25  # shares of a slice's width
+_DOUBT = 0.35
+_MOSTLY = 0.75
+# The share of its slices that a reason must spoil before a scan is to be repeated. Doubt never does: disease causes it.
+_REPEAT_FROM = {"no_retina": 0.1, "blink": 0.02, "cut_off": 0.03, "motion": 0.05, "weak_signal": 0.2, "missing": 0.02}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: str
+    flagged: dict[str, list[int]]  # the slices behind each reason, in the order of REASONS
+
+
+def flags(notes: Notes, *, moved: bool = False, segmented: bool = True) -> list[str]:
+    """The reasons that a slice gives by itself."""
+    seen, signal, cut = notes["retina_row"] is not None, notes["signal_db"], notes["cut"] >= _CUT
+    if not seen and signal < _DARK_DB:
+        return ["blink"]
+    applies = {
+        "no_retina": not seen and not cut and segmented,
+        "cut_off": cut and segmented,
+        "motion": moved,
+        "weak_signal": signal < _WEAK_DB,
+        "uncertain": notes["doubt"] > _DOUBT and (seen or not segmented),
+    }
+    return [reason for reason in REASONS if applies.get(reason)]
+
+
+def judge(count: int, notes: Mapping[int, Notes], missing: Collection[int], *, ended: bool, raster: bool) -> Verdict:
+    """Of `count` slices. Only in a `raster` of close slices does one look like the next, so that motion shows."""
+    slices = {index: notes[index] for index in sorted(notes) if "flags" in notes[index]}
+    reasons = _in_context(slices)
+    flagged = {reason: [index for index in slices if reason in reasons[index]] for reason in REASONS}
+    steady = {index: each for index, each in slices.items() if "shadows" in each and reasons[index] <= {"uncertain"}}
+    saccades, jumps = _motion(steady) if raster else ([], [])
+    flagged |= {"motion": sorted({*saccades, *jumps}), "missing": sorted(missing)}
+
+    clipped = [index for index in flagged["cut_off"] if _CUT <= slices[index]["cut"] < _BADLY_CUT]
+    spoiled = {reason: len(flagged[reason]) for reason in _REPEAT_FROM} | {
+        "cut_off": len(flagged["cut_off"]) - len(clipped)
+    }
+    repeat = saccades or any(number >= _REPEAT_FROM[reason] * count for reason, number in spoiled.items() if number)
+    flagged = {reason: found for reason, found in flagged.items() if found or (reason == "missing" and not ended)}
+    return Verdict("repeat" if repeat else "review" if flagged else "good", flagged)
+
+
+def _in_context(slices: Mapping[int, Notes]) -> dict[int, set[str]]:
+    """Each slice's reasons, in the light of the others: a dark slice is a blink only if the eye was open elsewhere."""
+    reasons = {index: set(each["flags"]) - {"motion"} for index, each in slices.items()}
+    seen = [each for each in slices.values() if each["retina_row"] is not None]
+    if not seen:
+        return {
+            index: found - {"blink", "cut_off"} | {"no_retina"} if "uncertain" not in found else found
+            for index, found in reasons.items()
+        }
+    usual = sorted(each["contrast"] for each in seen)[int(_MOSTLY * len(seen))]
+    clear = any("weak_signal" not in each["flags"] for each in seen)
+    upside_down = 2 * sum(each["upside_down"] for each in seen) > len(seen)
+    for index, each in slices.items():
+        if each["retina_row"] is None:
+            if clear and "weak_signal" in reasons[index] and each["contrast"] < _DIMMED * usual:
+                reasons[index] = {"blink"}
+        elif each["upside_down"] != upside_down:  # the mirror image, from past the frame's edge
+            reasons[index].add("cut_off")
+        elif each["contrast"] < _DIMMED * usual:
+            reasons[index].add("weak_signal")
+
+    # A retina that left by the edge of the frame is still cut off when nothing of it is left to see.
+    for lost, group in groupby(slices, lambda index: slices[index]["retina_row"] is None):
+        run = list(group)
+        if lost and any("cut_off" in reasons.get(index, ()) for index in range(run[0] - 1, run[-1] + 2)):
+            reasons |= {index: {"cut_off"} for index in run}
+    return reasons
+
+
+def _motion(slices: Mapping[int, Notes]) -> tuple[list[int], list[int]]:
+    """The slices that a saccade comes before, and those that a jump in depth does."""
+    pairs = [(before, after) for before, after in pairwise(slices) if after == before + 1]
+    if not pairs:
+        return [], []
+    shadows = {index: motion.unpacked(each["shadows"]) for index, each in slices.items()}
+    steps = {after: slices[after]["retina_row"] - slices[before]["retina_row"] for before, after in pairs}
+    thickness, slope = median(each["retina_px"] for each in slices.values()), median(steps.values())
+    saccades = [after for before, after in pairs if motion.compared(shadows[before], shadows[after]).slipped]
+    return saccades, [
+        index for index, step in steps.items() if motion.jumped(step - slope * (len(steps) > 2), thickness)
+    ]
