@@ -41,21 +41,24 @@ def flags(notes: Notes, *, moved: bool = False, segmented: bool = True) -> list[
     return [reason for reason in REASONS if applies.get(reason)]
 
 
-def judge(count: int, notes: Mapping[int, Notes], missing: Collection[int], *, ended: bool, raster: bool) -> Verdict:
-    """Of `count` slices. Only in a `raster` of close slices does one look like the next, so that motion shows."""
+def judge(count: int, notes: Mapping[int, Notes], *, raster: bool, also: Collection[str] = ()) -> Verdict:
+    """Of `count` slices. Only in a `raster` of close slices does one look like the next, so that motion shows.
+
+    `also` are reasons for a review that no slice gives.
+    """
     slices = {index: notes[index] for index in sorted(notes) if "flags" in notes[index]}
     reasons = _in_context(slices)
     flagged = {reason: [index for index in slices if reason in reasons[index]] for reason in REASONS}
     steady = {index: each for index, each in slices.items() if "shadows" in each and reasons[index] <= {"uncertain"}}
     saccades, jumps = _motion(steady) if raster else ([], [])
-    flagged |= {"motion": sorted({*saccades, *jumps}), "missing": sorted(missing)}
+    flagged |= {"motion": sorted({*saccades, *jumps}), "missing": [n for n in range(count) if n not in notes]}
 
     clipped = [index for index in flagged["cut_off"] if _CUT <= slices[index]["cut"] < _BADLY_CUT]
     spoiled = {reason: len(flagged[reason]) for reason in _REPEAT_FROM} | {
         "cut_off": len(flagged["cut_off"]) - len(clipped)
     }
     repeat = saccades or any(number >= _REPEAT_FROM[reason] * count for reason, number in spoiled.items() if number)
-    flagged = {reason: found for reason, found in flagged.items() if found or (reason == "missing" and not ended)}
+    flagged = {reason: found for reason, found in flagged.items() if found or reason in also}
     return Verdict("repeat" if repeat else "review" if flagged else "good", flagged)
 
 

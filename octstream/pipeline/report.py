@@ -1,6 +1,6 @@
 """What is said of a finished volume. The daemon, the commands and `octstream.enhance` all get it here."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -22,6 +22,9 @@ class Report:
     reasons: list[str]  # empty when good
     flagged: dict[str, list[int]]  # the slices behind each reason
     false_spacing: str | None  # why the declared spacing cannot be true of this retina
+    missing_repeats: int  # that were announced, and never came
+    open_ended: bool  # neither a count nor an end came, so its last frames may be missing
+    doubts: list[str]  # why it may hold more than one scan
 
 
 def report(
@@ -30,17 +33,28 @@ def report(
     notes: Mapping[int, Mapping[str, Any]],
     acquisition: Acquisition,
     *,
-    short: Collection[int] = (),
-    ended: bool = True,
+    missing_repeats: int = 0,
+    open_ended: bool = False,
+    doubts: Sequence[str] = (),
 ) -> Report:
-    """Of a volume of `count` slices. `held` are those that have a frame, and `notes` has each that was enhanced.
-
-    `short` slices lack some of the repeats that were announced. A volume has `ended` if its length is known.
-    """
+    """Of a volume of `count` slices. `held` are those that have a frame, and `notes` has each that was enhanced."""
     missing, failed = count - len(held), len(held) - len(notes)
-    lacking = {index for index in range(count) if index not in notes}.union(short)
-    judged = judge(count, notes, lacking, ended=ended, raster=has_neighbours(acquisition))
+    judged = judge(
+        count,
+        notes,
+        raster=has_neighbours(acquisition),
+        also=["missing"] * (open_ended or missing_repeats > 0) + ["uncertain"] * bool(doubts),
+    )
     thicknesses = [each["retina_px"] for each in notes.values() if each.get("retina_px")]
-    _, false_spacing = believable(acquisition.output_spacing_um, median(thicknesses) if thicknesses else None, count)
-    state = "complete" if ended and not lacking else "incomplete"
-    return Report(state, missing, failed, judged.verdict, list(judged.flagged), judged.flagged, false_spacing)
+    return Report(
+        state="incomplete" if missing or failed or missing_repeats or open_ended else "complete",
+        missing=missing,
+        failed=failed,
+        verdict=judged.verdict,
+        reasons=list(judged.flagged),
+        flagged=judged.flagged,
+        false_spacing=believable(acquisition.output_spacing_um, median(thicknesses) if thicknesses else None, count)[1],
+        missing_repeats=missing_repeats,
+        open_ended=open_ended,
+        doubts=list(doubts),
+    )
