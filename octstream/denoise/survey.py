@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octstream.denoise.labels import labelled
 from octstream.denoise.regions import CELL_ROWS, Regions, find_regions
 from octstream.denoise.settings import Background
 from octstream.kernels.jit import kernel, variable
@@ -12,11 +11,12 @@ from octstream.kernels.plane import Scratch, plane, sheet
 from octstream.kernels.resample import between, deepen_into, strip_interpolator, widen_into
 from octstream.kernels.simd import LANES, higher, if_less, largest, load, ramp, splat, store
 from octstream.kernels.stages import stage
+from octstream.model.layers import upside_down
 from octstream.prepare.bscan import BScan
 from octstream.prepare.window import Window
-from octstream.segment.boundaries import BRUCH, ILM, IS_OS, OPL_ONL
-from octstream.segment.gtdp import Layers, refine, segment
+from octstream.segment.anatomy import Anatomy
 
+ILM, OPL_ONL, IS_OS, BRUCH = 0, 4, 5, 7
 _LEADING = (ILM, OPL_ONL, IS_OS, BRUCH)  # the boundaries whose slopes the tissue between them follows
 
 _SLICE = Scratch()
@@ -26,7 +26,9 @@ _SLICE = Scratch()
 class Survey:
     bscan: BScan
     pooled: np.ndarray  # the strips of the aligned window's mean
-    layers: Layers | None
+    edges: np.ndarray | None  # (8, strip) boundaries, with the retina upright
+    flipped: bool
+    labelled: np.ndarray
     regions: Regions
     noisiness: float  # σ of the window's mean, over the tissue's contrast
 
@@ -38,19 +40,18 @@ class Survey:
     def tissue_rows(self) -> np.ndarray:
         """The rows that have tissue, and a few around them, in order from the vitreous to the sclera."""
         rows = _tissue_rows(self.regions.tissue, len(self.bscan.image))
-        return rows[::-1].copy() if self.layers and self.layers.flipped else rows
+        return rows[::-1].copy() if self.flipped else rows
 
     def slopes(self, rows: np.ndarray) -> np.ndarray | None:
         """The layers' slope at each 16 columns of these rows, with the retina upright."""
-        if self.layers is None:
+        if self.edges is None:
             return None
-        upright = self.layers.depth - 1 - rows if self.layers.flipped else rows
-        return slopes(self.layers.rows, upright, self.bscan.image.shape[1], self.bscan.strip_width)
+        upright = len(self.bscan.image) - 1 - rows if self.flipped else rows
+        return slopes(self.edges, upright, self.bscan.image.shape[1], self.bscan.strip_width)
 
     def labels(self, rows: np.ndarray, result: np.ndarray) -> np.ndarray:
-        """Fill a plane with the labels of these rows, for choosing dictionaries: any clear detail counts as bright."""
-        clear = _clear(self.regions.brightness, self.regions.tissue)
-        result[...] = labelled(clear, self.layers, rows, result.shape[1], 1, self.bscan.strip_width, 1)[1]
+        """Fill a plane with the labels of these rows."""
+        result[...] = self.labelled[rows]
         return result
 
     def compose(self, rows: np.ndarray, estimate: np.ndarray, upsample: int) -> np.ndarray:
@@ -64,34 +65,29 @@ class Survey:
             _compose(cells, *self._interpolator(upsample), rows, estimate if len(rows) else result, result)
         return result
 
-    def finish(self, image: np.ndarray, upsample: int) -> tuple[np.ndarray, np.ndarray]:
-        """Segment the enhanced plane again (section IV-I). Returns the frame's boundaries and labels."""
-        bscan = self.bscan
-        (depth, width), (row_bin, column_bin) = bscan.frame.shape, bscan.encoding.binning
-        with stage("segment"):
-            layers = self.layers and refine(self.layers, image, bscan.strip_width * upsample)
-        with stage("regions"):
-            step = bscan.strip_width * column_bin
-            return labelled(self.regions.brightness, layers, np.arange(depth), width, row_bin, step, upsample)
-
     def _interpolator(self, upsample: int) -> tuple[np.ndarray, np.ndarray]:
         return strip_interpolator(len(self.pooled), self.bscan.image.shape[1], self.bscan.strip_width, upsample)
 
 
-def survey(window: Window, background: Background | None, strength: float, depth_um: float | None) -> Survey:
-    """Segment a slice with the help of its aligned neighbours."""
+def survey(window: Window, anatomy: Anatomy, background: Background | None, strength: float) -> Survey:
     bscan = window.own.bscan
-    with stage("segment"):
+    with stage("regions"):
         pooled, noise, frames = window.pooled, bscan.noise, window.frames
         pixels = frames * bscan.strip_width, float(bscan.strip_width)
-        layers = segment(pooled, noise, pixels[0], depth_um and depth_um * bscan.encoding.binning[0])
-    with stage("regions"):
-        extent = np.array([[1e6], [-1e6]]).repeat(len(pooled), axis=1)
-        if layers:
-            ends = layers.edges[::BRUCH] - 0.5
-            np.copyto(extent, ends[::-1] if layers.flipped else ends, where=layers.seen[BRUCH])
+        (depth, width), (row_bin, column_bin) = bscan.image.shape, bscan.encoding.binning
+        step = column_bin * anatomy.labels.shape[1] // bscan.frame.shape[1]
+        centres = np.minimum((np.arange(len(pooled)) + 0.5) * bscan.strip_width, width - 1).astype(int)
+        found = anatomy.boundaries[:, centres * step] / row_bin
+        flipped, known = upside_down(found), np.isfinite(found)
+        ends = found[::BRUCH] - 0.5
+        extent = np.where(known[::BRUCH].all(axis=0), ends[::-1] if flipped else ends, [[1e6], [-1e6]]).astype(float)
+        edges = None
+        if known.any(axis=1).all():
+            edges = np.array([np.interp(centres, centres[k], row[k]) for row, k in zip(found, known, strict=True)])
+            edges = depth - edges if flipped else edges
         regions = find_regions(pooled, bscan.strips, pixels, noise, extent, background, strength)
-        return Survey(bscan, pooled, layers, regions, noise.typical / frames**0.5 / (noise.peak - noise.floor))
+        noisiness = noise.typical / frames**0.5 / (noise.peak - noise.floor)
+        return Survey(bscan, pooled, edges, flipped, anatomy.labels[::row_bin, ::step], regions, noisiness)
 
 
 @kernel
@@ -132,20 +128,6 @@ def slopes(boundaries: np.ndarray, rows: np.ndarray, width: int, strip_width: in
                 result[z, vector] = above + (below - above) * min(max((rows[z] - top) * per_row, 0.0), 1.0)
                 z += 1
     return result
-
-
-@kernel
-def _clear(brightness: np.ndarray, tissue: np.ndarray) -> np.ndarray:
-    """Above zero in the bright region and, unless all is tissue, where it is mostly tissue."""
-    clear, least = sheet(len(tissue), tissue.shape[1]), splat(-1)
-    for z in range(len(tissue)):
-        for x in range(0, tissue.shape[1], LANES):
-            least = higher(if_less(ramp() + x, tissue.shape[1], 0 - load(tissue, (z, x)), least), least)
-    share = 1 if largest(least) > -1 else 0
-    for z in range(len(tissue)):
-        for x in range(0, tissue.shape[1], LANES):
-            store(clear, (z, x), if_less(0, load(brightness, (z, x)), 1, share * load(tissue, (z, x))) - 0.5)
-    return clear
 
 
 @kernel

@@ -56,7 +56,14 @@ class Recipe:
         if self.method == "msbtd":
             return Msbtd(self._reference, self.strength, frames, acquisition)
         factor, profile = acquisition.upsample, self.profile
-        return Ssr(profile.settings.factors[factor], profile.codebooks[factor], self.strength, frames, acquisition)
+        return Ssr(
+            profile.settings.factors[factor],
+            profile.codebooks[factor],
+            self.strength,
+            self.segmenter,
+            frames,
+            acquisition,
+        )
 
     @cached_property
     def _reference(self) -> Reference | None:

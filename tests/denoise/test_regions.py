@@ -1,9 +1,8 @@
 import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.cluster import KMeans
 
 from octstream.denoise import regions
-from octstream.denoise.labels import label
 from octstream.denoise.settings import Background
 from octstream.denoise.survey import slopes
 from octstream.kernels.plane import as_plane, blur
@@ -39,15 +38,6 @@ def test_noise_alone_is_all_dark_but_a_floater_in_it_is_tissue():
     assert found.background.std() < 0.25 * cells.std()
     cells[30, 20] += 25
     assert find(cells).tissue[30, 20] == 1
-
-
-def test_labels_follow_the_boundaries_and_the_brightness():
-    edges = np.sort(random.uniform(5, 35, (8, 37)), axis=0)
-    brightness, rows = as_plane(np.repeat(np.arange(10.0)[:, None] - 4.5, 37, axis=1)), np.arange(40)
-    labels = np.empty(40 * 37 + 16, np.uint8)[:-16].reshape(40, 37)
-    label(brightness, 4, as_plane(edges[:-1]), as_plane(edges[1:]), rows, labels)
-    passed = (rows[:, None, None] + 0.5 >= edges).sum(axis=1)
-    assert_array_equal(labels, np.where(passed % 8, passed, 8 * (rows >= 20)[:, None]))
 
 
 def test_slopes_pass_from_one_boundarys_to_the_next():

@@ -55,18 +55,18 @@ class Msbtd:
 
     def denoise(self, window: Window, anatomy: Anatomy) -> tuple[np.ndarray, dict[str, Any]]:
         dictionary, note = self._dictionaries.get(window.index, lambda index: self.windows.position(index).average)
-        strength, depth_um = self._strength * window.own.average.strength_factor, self._acquisition.output_spacing_um[1]
-        return denoise(window, dictionary, strength, depth_um, self._acquisition.upsample)[0], {"dictionary": note}
+        strength = self._strength * window.own.average.strength_factor
+        return denoise(window, anatomy, dictionary, strength, self._acquisition.upsample)[0], {"dictionary": note}
 
     def release(self) -> None:
         self._dictionaries.release()
 
 
 def denoise(
-    window: Window, dictionary: Multiscale, strength: float = 1.0, depth_um: float | None = None, upsample: int = 1
+    window: Window, anatomy: Anatomy, dictionary: Multiscale, strength: float = 1.0, upsample: int = 1
 ) -> tuple[np.ndarray, Survey]:
     """The denoised B-scan as a plane, and its layout. Skipped A-scans are filled in by cubic interpolation."""
-    bscan, layout = window.own.bscan, survey(window, BACKGROUND, strength, depth_um)
+    bscan, layout = window.own.bscan, survey(window, anatomy, BACKGROUND, strength)
     rows, width = layout.tissue_rows(), bscan.image.shape[1]
     estimate, variance, tissue = plane((3, len(rows), width), _MAPS)
     if len(rows):

@@ -23,7 +23,8 @@ from octstream.kernels.stages import stage
 from octstream.model.scan import Acquisition, Frames
 from octstream.prepare.align import Match
 from octstream.prepare.window import Position, Window, Windows
-from octstream.segment.anatomy import Anatomy
+from octstream.segment.anatomy import Anatomy, find_anatomy
+from octstream.segment.protocol import Segmenter
 
 _NOISY = 0.09  # the window's noise over its contrast, from which the settings' blurs apply in full
 _AVERAGES = [Scratch() for _ in range(4)]  # one for each pass of the search
@@ -44,10 +45,16 @@ class Ssr:
     learns = waiting = False
 
     def __init__(
-        self, settings: SsrSettings, book: Codebook, strength: float, frames: Frames, acquisition: Acquisition
+        self,
+        settings: SsrSettings,
+        book: Codebook,
+        strength: float,
+        segmenter: Segmenter,
+        frames: Frames,
+        acquisition: Acquisition,
     ) -> None:
         self.windows = Windows(frames, acquisition, REACH)
-        self._steps = _Steps(settings, book, strength, acquisition.output_spacing_um[1])
+        self._steps = _Steps(settings, book, strength, segmenter)
         self._members: Memo[np.ndarray] = Memo(self.windows.room)
 
     def affected(self, index: int) -> list[int]:
@@ -56,7 +63,7 @@ class Ssr:
     def denoise(self, window: Window, anatomy: Anatomy) -> tuple[np.ndarray, dict[str, Any]]:
         images = {at: self._member(each) for at, each in reversed({0: window.own, **window.neighbours}.items())}
         steps = replace(self._steps, strength=self._steps.strength * window.own.average.strength_factor)
-        return steps.reconstruct(window, images)[0], {}
+        return steps.reconstruct(window, anatomy, images)[0], {}
 
     def release(self) -> None:
         self._members.clear()
@@ -73,20 +80,23 @@ class _Steps:
     settings: SsrSettings
     book: Codebook
     strength: float
-    depth_um: float | None
+    segmenter: Segmenter
 
     def averaged(self, position: Position) -> np.ndarray:
-        bscan, layout = position.bscan, survey(Window.alone(position), None, self.strength, self.depth_um)
+        bscan, alone = position.bscan, Window.alone(position)
+        layout = survey(alone, find_anatomy(self.segmenter, alone), None, self.strength)
         rows, image = np.arange(len(bscan.image)), as_plane(bscan.image, _OWN)
         variance, labels, needed = plane((3, *image.shape), _MAPS)
         layout.expand(layout.regions.variance, rows, variance)
         needed[...] = 1
         return as_plane(self._search(image, variance, layout.labels(rows, labels), needed, None, 1.0))
 
-    def reconstruct(self, slices: Window, images: Mapping[int, np.ndarray]) -> tuple[np.ndarray, Survey]:
+    def reconstruct(
+        self, slices: Window, anatomy: Anatomy, images: Mapping[int, np.ndarray]
+    ) -> tuple[np.ndarray, Survey]:
         """The slice as a plane, and the survey that it was made by. `images` are keyed by signed distance."""
         upsample, width, matches = self.book.upsample, images[0].shape[1], slices.trusted
-        layout = survey(slices, self.settings.background, self.strength, self.depth_um)
+        layout = survey(slices, anatomy, self.settings.background, self.strength)
 
         # From here on the planes hold only the rows that have tissue, with the retina upright.
         rows, regions = layout.tissue_rows(), layout.regions

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.ndimage import maximum_filter, minimum_filter
 
-from octstream.denoise.survey import survey
-from octstream.kernels.plane import as_plane, blur, plane
+from octstream.kernels.plane import as_plane, blur
 from octstream.kernels.resample import binned
 from octstream.model.layers import upside_down
 from octstream.model.scan import BRIGHT, DARK, Acquisition
@@ -17,6 +16,8 @@ from octstream.prepare.register import Target
 from octstream.prepare.repeats import Average
 from octstream.prepare.warp import warp
 from octstream.prepare.window import Position, Window
+from octstream.segment.anatomy import find_anatomy
+from octstream.segment.builtin import BuiltIn
 from octstream.tasks.train.dictionaries import Example
 
 # The retina's peak over the background, in units of the noise's σ. Single SD-OCT frames have 3 to 5, and averages of
@@ -24,6 +25,7 @@ from octstream.tasks.train.dictionaries import Example
 FRAME_CONTRAST, LEAST_CONTRAST = 4.0, 5.5
 MOST_NOISE = 0.8  # of an average, relative to its noisy frame
 LEAST_AGREEMENT = 0.8  # see `_agreement`
+_RETINA_UNITS = 65  # a usual retina is this many times 4.5 µm thick
 _FEWEST_COLUMNS = 400  # that the binning of a lone average leaves
 _NEAR_PADDING = 13, 25  # the box around a pixel that the training's filters draw on
 
@@ -47,15 +49,10 @@ class Segmented:
         bscan = decode(frame, acquisition)
         if (own := bscan.encoding).binning != (1, 1):
             bscan = decode(frame, acquisition, Encoding(own.linear, (1, 1)))
-        layout = survey(
-            Window.alone(Position(None, Average(bscan, 1, []), bscan.strips)),
-            None,
-            1.0,
-            acquisition.output_spacing_um[1],
-        )
-        bright = layout.expand(layout.regions.brightness, np.arange(len(frame)), plane(frame.shape)) > 0
-        unit = layout.layers.unit if layout.layers else 1.0
-        boundaries = layout.finish(bscan.image, 1)[0]
+        anatomy = find_anatomy(BuiltIn(), Window.alone(Position(None, Average(bscan, 1, []), bscan.strips)))
+        boundaries, bright = anatomy.boundaries, anatomy.labels != DARK
+        thickness = abs(boundaries[-1] - boundaries[0])
+        unit = float(np.nanmedian(thickness)) / _RETINA_UNITS if np.isfinite(thickness).any() else 1.0
         if _on_its_side(bscan.image):  # stretches of it would pass for a retina
             boundaries[...] = np.nan
         return cls(bscan, boundaries, bright, unit, own.binning)
