@@ -19,6 +19,7 @@ from octstream.model.errors import InputError
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see both folders.")
 @click.option("--dry-run", is_flag=True, help="List each scan and its output, and stop.")
 @options.recipe
+@options.segmenter
 @options.reading
 @options.threads
 @click.option("--overwrite", is_flag=True, help="Replace outputs whose input or settings have changed.")
@@ -32,6 +33,8 @@ def batch(
     method: str,
     reference: Path | None,
     strength: float | None,
+    segmenter: str | None,
+    segmenter_timeout: float | None,
     threads: int | None,
     overwrite: bool,
     **settings: Any,
@@ -52,12 +55,15 @@ def batch(
     if source.resolve().is_relative_to(output.resolve()):
         raise InputError(f"{output} is or holds the input folder, so outputs could replace inputs. Choose another")
     recipe = options.load_recipe(profile, method, strength, reference, reading.axes)
+    recipe = options.with_segmenter(recipe, segmenter, segmenter_timeout)
     recipe.check(reading.over(Acquisition()))
     root = source.absolute()  # a worker of a cluster runs in another folder
     scans, others = find_scans(root, output, separately=reading.pattern == "unrelated")
     if not scans:
         raise InputError(f"{source} holds no scan of a known format")
-    work = Batch(output.absolute(), f".{suffix}", recipe.record(), reading, overwrite)
+    work = Batch(
+        output.absolute(), f".{suffix}", recipe.record(), reading, overwrite, recipe.segmenter if segmenter else None
+    )
 
     def named(found: Any) -> str:
         return f"{source / found.path.relative_to(root)}{f' (series {found.series})' if found.series else ''}"

@@ -13,6 +13,7 @@ from octstream.cli import options
 @click.argument("source", metavar="INPUT", type=options.PATH)
 @click.argument("output", type=options.PATH)
 @options.recipe
+@options.segmenter
 @options.reading
 @options.series
 @options.threads
@@ -24,6 +25,8 @@ def enhance(
     method: str,
     reference: Path | None,
     strength: float | None,
+    segmenter: str | None,
+    segmenter_timeout: float | None,
     threads: int | None,
     overwrite: bool,
     **reading: Any,
@@ -38,10 +41,11 @@ def enhance(
 
     options.stop_cleanly()
     start = time.perf_counter()
+    recipe = options.load_recipe(profile, method, strength, reference, reading["axes"])
     count, cautions = enhance_file(
         source,
         output,
-        options.load_recipe(profile, method, strength, reference, reading["axes"]),
+        options.with_segmenter(recipe, segmenter, segmenter_timeout),
         Reading(**reading),
         overwrite=overwrite,
         protected=[reference] if reference and reference.exists() else [],

@@ -64,6 +64,12 @@ recipe = together(
     click.option("--reference", type=PATH, help="An averaged B-scan, or a stack of repeats, for MSBTD to learn from."),
     strength,
 )
+segmenter = together(
+    click.option(
+        "--segmenter", metavar="MODEL", help="Your own model: FILE.onnx, MODULE:FUNCTION or FILE.py:FUNCTION."
+    ),
+    click.option("--segmenter-timeout", type=float, metavar="SECONDS", help="When it is taken to hang.  [default: 30]"),
+)
 intensity = together(
     click.option("--scale", type=click.Choice(["log", "linear"]), help="Intensity scale.  [default: from the data]"),
     click.option(
@@ -127,6 +133,14 @@ def load_recipe(
 
     with open_scan(reference, axes=axes) as scan:
         return Recipe.load(profile, method, strength, np.asarray(scan))
+
+
+def with_segmenter(recipe: "Recipe", model: str | None, timeout: float | None) -> "Recipe":
+    from dataclasses import replace
+
+    from octstream.segment.choice import chosen
+
+    return replace(recipe, segmenter=chosen(model, timeout))
 
 
 def say(message: str) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 from click.core import ParameterSource
 
-from octstream.cli.options import load_recipe
+from octstream.cli.options import load_recipe, with_segmenter
 from octstream.daemon import defaults
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ def _flag(name: str, value: str | None, meaning: str, **options: Any) -> Any:
 @_flag("method", "[ssr|msbtd]", "How to denoise.")
 @_flag("strength", "NUMBER", "Above 1 is smoother; below 1 keeps more detail and noise.")
 @_flag("reference", "PATH", "The averaged B-scan, or stack of repeats, that MSBTD learns from.")
+@_flag("segmenter", "MODEL", "Your own model: FILE.onnx, MODULE:FUNCTION or FILE.py:FUNCTION.")
+@_flag("segmenter_timeout", "SECONDS", "When it is taken to hang.  [default: 30]")
 @_flag("idle", "SECONDS", "Seal a volume after this long without a frame.")
 @_flag("threads", "N", "Threads that enhance.  [default: one for each core]")
 @_flag("pull", None, "The scanner's socket is a PUSH, and not a PUB.")
@@ -87,7 +89,7 @@ def start(settings: "Settings") -> "Service":
 
     logs.configure()
     recipe = load_recipe(settings.profile, settings.method, settings.strength, settings.reference, None)
-    service = Service(settings, recipe)
+    service = Service(settings, with_segmenter(recipe, settings.segmenter, settings.segmenter_timeout))
     sys.setswitchinterval(0.001)  # a thread that returns from a kernel or a write should not wait 5 ms for the GIL
     for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
         if hasattr(signal, name):

@@ -1,6 +1,7 @@
 """The daemon's settings, which `octstream serve --help` describes: flags over the environment over a file."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,7 +15,6 @@ from octstream.model.errors import InputError
 
 PREFIX = "OCTSTREAM_"
 _PATHS = ("store", "reference", "keys", "token_file")
-_NAMES_OR_PATHS = ("profile",)
 
 
 def _words(value: Any) -> Any:
@@ -32,6 +32,8 @@ class Settings(BaseModel):
     method: Annotated[Literal["ssr", "msbtd"], BeforeValidator(str.lower)] = defaults.METHOD
     strength: float | None = Field(None, gt=0)
     reference: Path | None = None
+    segmenter: str | None = None
+    segmenter_timeout: float | None = Field(None, gt=0)
     idle: float = Field(defaults.IDLE, gt=0)
     threads: int | None = Field(None, ge=1, le=1024)
     pull: bool = False
@@ -98,9 +100,10 @@ def _read(file: Path) -> dict[str, Any]:
         several = name == "allow_host" and isinstance(value, list)
         texts = [_text(each, f"{file}: {key}") for each in (value if several else [value])]
         written[name] = texts if several else texts[0]
-    for name in written.keys() & {*_PATHS, *_NAMES_OR_PATHS}:
+    for name in written.keys() & {*_PATHS, "profile", "segmenter"}:
         path = file.parent / Path(written[name]).expanduser()  # a service starts in any folder
-        if name in _PATHS or path.exists():
+        is_model = name == "segmenter" and re.search(r"(\.onnx|\.py:[\w.]+)$", written[name], re.IGNORECASE)
+        if name in _PATHS or is_model or (name == "profile" and path.exists()):
             written[name] = str(path)
     return written
 

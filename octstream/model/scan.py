@@ -111,5 +111,8 @@ class Frames(Protocol):
     def count(self, index: int) -> int:
         """How many frames this index has: 0 for one that is missing or outside the volume."""
 
+    def run_length(self, index: int) -> int:
+        """How many frames the scanner said that it takes at this index, whether or not they all came."""
+
     def read(self, index: int) -> Mapping[int, np.ndarray]:
         """The frames at an index, by repeat number (0 for a frame that is no repeat)."""

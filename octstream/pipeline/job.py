@@ -8,14 +8,19 @@ from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition, Frames
 from octstream.pipeline.recipe import Recipe
 from octstream.prepare.bscan import encode
+from octstream.prepare.sweeps import forward
 from octstream.segment.anatomy import find_anatomy
+from octstream.segment.protocol import SegmenterError
 
 
 class Job:
     """A slice is a pure function of the frames held when it is computed; the caches only save time."""
 
     def __init__(self, recipe: Recipe, acquisition: Acquisition, frames: Frames) -> None:
-        self._upsample, self._denoiser = acquisition.upsample, recipe.denoiser(frames, acquisition)
+        self._upsample, self._denoiser = (
+            acquisition.upsample,
+            recipe.denoiser(forward(frames, acquisition), acquisition),
+        )
         self._windows, self._segmenter = self._denoiser.windows, recipe.segmenter
         self.reach = self._windows.reach  # a slice uses the frames at its index ± reach
         self.learns = self._denoiser.learns
@@ -32,8 +37,12 @@ class Job:
     def compute(self, index: int) -> Slice:
         """The slice at a held index. Releases the GIL for most of its time."""
         window = self._windows.at(index)
-        anatomy = find_anatomy(self._segmenter, window, self._upsample)
+        try:
+            anatomy, failure = find_anatomy(self._segmenter, window, self._upsample), {}
+        except SegmenterError as error:
+            anatomy, failure = find_anatomy(None, window, self._upsample), {"segmenter_failed": str(error)}
         image, notes = self._denoiser.denoise(window, anatomy)
+        notes |= failure
         if window.own.average.frames > 1:
             notes["left_out"] = list(window.own.average.left_out)
         with stage("figures"):

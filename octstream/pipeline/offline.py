@@ -1,10 +1,11 @@
 """Enhance a volume that is already whole."""
 
 import os
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from octstream.kernels.cores import cores
 from octstream.model.errors import InputError
 from octstream.model.outputs import OUTPUTS, Outputs, Slice
 from octstream.model.scan import Acquisition, check_choice, check_frame
+from octstream.pipeline.cautions import cautions
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
 from octstream.pipeline.report import Report, report
 from octstream.pipeline.stack import Stack
+from octstream.segment.choice import chosen
+from octstream.segment.custom.segmenter import Named
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,6 +96,8 @@ def enhance(
     bidirectional: bool = False,
     directions: str | None = None,
     repeats: int = 1,
+    segmenter: Named | None = None,
+    segmenter_timeout: float | None = None,
     threads: int | None = None,
 ) -> Result:
     """Segment and denoise a (slice, depth, A-scan) volume, or one (depth, A-scan) image.
@@ -116,6 +122,11 @@ def enhance(
         The wire's header fields of the same names.
     repeats : int
         Each run of this many B-scans is registered and averaged into one slice.
+    segmenter : callable, str or path, optional
+        Your own model, in place of the built-in one: a callable, "module:function", "file.py:function" or an ONNX
+        file. It gets a (depth, A-scan) float32 image and returns (8, A-scan) rows. See docs/models.md.
+    segmenter_timeout : float, optional
+        Seconds after which that model is taken to have hung on a slice. By default, 30.
     threads : int, optional
         By default, one for each core. The result does not depend on it.
 
@@ -128,6 +139,11 @@ def enhance(
     ------
     InputError
         Before any work is done, on a volume or a setting that cannot be used.
+
+    Warns
+    -----
+    UserWarning
+        If the segmenter failed on any slice, or `bidirectional` looks wrong.
 
     Examples
     --------
@@ -157,7 +173,7 @@ def enhance(
     frames = Stack(stack, repeats)
     acquisition = Acquisition(upsample, spacing_um, scale, range, pattern, eye, bidirectional, directions)
     recipe = Recipe.load(profile, method, strength, None if reference is None else bscans("reference", reference))
-    job = Job(recipe, acquisition, frames)
+    job = Job(replace(recipe, segmenter=chosen(segmenter, segmenter_timeout)), acquisition, frames)
 
     count, depth, width = len(frames.held()), stack.shape[1], stack.shape[2] * acquisition.upsample
     arrays = {
@@ -169,5 +185,7 @@ def enhance(
         for name, array in done.arrays().items():
             arrays[name][index] = array
         notes[index] = done.notes
+    for caution in cautions(frames, acquisition, notes):
+        warnings.warn(caution, stacklevel=2)
     whole = report(count, frames.held(), notes, acquisition)
     return Result(**arrays, notes=list(notes.values()), acquisition=acquisition, report=whole)

@@ -29,5 +29,8 @@ class Stack:
     def count(self, index: int) -> int:
         return self._repeats if index in self._held else 0
 
+    def run_length(self, index: int) -> int:
+        return self._repeats
+
     def read(self, index: int) -> Mapping[int, np.ndarray]:
         return {n: self._bscans[index * self._repeats + n] for n in range(self.count(index))}

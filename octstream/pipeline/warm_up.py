@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
 from octstream.pipeline.stack import Stack
 from octstream.prepare.repeats import average
+from octstream.segment.builtin import BuiltIn
 
 
 def sketch() -> np.ndarray:
@@ -28,6 +30,7 @@ def sketch() -> np.ndarray:
 
 def warm_up(recipe: Recipe, compiling: Callable[[], object] = lambda: None) -> None:
     """Load every kernel that this recipe can use. Calls `compiling` once if they must be compiled first."""
+    recipe = replace(recipe, segmenter=BuiltIn())  # a user's model is shown only real frames
     with on_compile(compiling):
         average(dict(enumerate(np.exp(sketch() / 30))), Acquisition())  # on a linear scale, which has its own kernel
         # With a reference, MSBTD also learns its dictionary here, for all the volumes to come.

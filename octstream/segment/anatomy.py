@@ -7,9 +7,10 @@ import numpy as np
 from octstream.kernels.plane import as_plane
 from octstream.kernels.resample import binned, strips
 from octstream.kernels.stages import stage
+from octstream.prepare.bscan import encode
 from octstream.prepare.window import Window
 from octstream.segment.labels import labelled
-from octstream.segment.protocol import Segmenter, Strips
+from octstream.segment.protocol import Segmentation, Segmenter, Strips
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Anatomy:
     labels: np.ndarray
 
 
-def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Anatomy:
+def find_anatomy(segmenter: Segmenter | None, window: Window, upsample: int = 1) -> Anatomy:
+    """Without a segmenter there are no layers, but still the dark and the bright regions."""
     bscan = window.own.bscan
     with stage("segment"):
         binning = bscan.encoding.binning
@@ -31,7 +33,11 @@ def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Ana
             hidden = as_plane(bscan.hidden)
             hidden = strips(hidden if binning == (1, 1) else binned(hidden, binning), bscan.strip_width)
         cell = binning[0], binning[1] * bscan.strip_width
-        found = segmenter.segment(bscan.frame, Strips(window.pooled, cell, hidden)).widened(upsample)
+        frame = bscan.frame
+        if window.own.average.frames > 1:
+            frame = encode(as_plane(bscan.image), bscan, dtype=np.dtype(np.float32))
+        small = Strips(window.pooled, cell, hidden)
+        found = (segmenter.segment(frame, small) if segmenter else Segmentation.nothing(*frame.shape)).widened(upsample)
     with stage("regions"):
         known, labels = np.isfinite(found.boundaries), labelled(window, found.boundaries, upsample)
         return Anatomy(

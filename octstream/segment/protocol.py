@@ -44,10 +44,17 @@ class Segmentation:
         return Segmentation(rows, self.confidence.repeat(factor, axis=1), self.fluid.repeat(factor, axis=1))
 
 
+class SegmenterError(Exception):
+    """A segmenter has no usable answer for one slice, which goes without layers. The message says why."""
+
+
 class Segmenter(Protocol):
     """Any thread may call it, and equal arguments must give equal results."""
 
     name: str  # what a store records of it
 
     def segment(self, frame: np.ndarray, strips: Strips) -> Segmentation:
-        """`frame` is the slice as the scanner gave it. `strips` is the same place, smaller and far cleaner."""
+        """`frame` is the slice on the scanner's scale: its one frame, or the average of its repeats.
+
+        `strips` is the same place, smaller and far cleaner. May raise SegmenterError.
+        """

@@ -169,6 +169,9 @@ class StoredVolume:
     def count(self, index: int) -> int:
         return len(self.repeat_numbers(index))
 
+    def run_length(self, index: int) -> int:
+        return self._chunks["repeats/received"].shape[1] if index in self._repeats else 1
+
     def repeat_numbers(self, index: int) -> tuple[int, ...]:
         return self._repeats.get(index, (0,)) if index in self._held else ()
 

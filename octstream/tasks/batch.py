@@ -38,6 +38,7 @@ class Batch:
     record: Record  # the recipe, with its profile's arrays
     reading: Reading
     overwrite: bool = False
+    segmenter: Any = None  # the `Custom` model that the operator named, since a record never loads one
 
     def output(self, found: Found) -> Path:
         return self.folder / f"{found.name}{self.suffix}"
@@ -87,7 +88,10 @@ class Batch:
 
     @cached_property
     def _recipe(self) -> Recipe:
-        return Recipe.restore(*self.record)
+        if self.segmenter is None:
+            return Recipe.restore(*self.record)
+        self.segmenter.start()
+        return replace(Recipe.restore(*self.record), segmenter=self.segmenter)
 
     @cached_property
     def _settings(self) -> str:

@@ -18,6 +18,7 @@ from octstream.files.outputs import whole
 from octstream.files.writing import VOLUME_SUFFIXES, suffix_among, write_volume
 from octstream.kernels.cores import cores
 from octstream.model.outputs import Slice
+from octstream.pipeline.cautions import cautions
 from octstream.pipeline.job import Job
 from octstream.pipeline.offline import slices
 from octstream.pipeline.recipe import Recipe
@@ -47,9 +48,10 @@ def enhance_file(
     with reading.open(source) as scan:
         frames, count = reading.frames(scan)
         job, held, record = Job(recipe, scan.acquisition, frames), sorted(frames.held()), recipe.record()
+        notes: dict[int, Any] = {}
         with (
             whole(output, [scan.path, *scan.members, *protected], overwrite=overwrite) as path,
-            closing(_made(recipe, job, held, threads, compiling, progress)) as made,
+            closing(_made(recipe, job, held, notes, threads, compiling, progress)) as made,
         ):
             if suffix == ".ome.zarr":
                 _remember(scan, (2 * (threads or cores()) + job.reach + 2) * reading.repeats)
@@ -59,7 +61,7 @@ def enhance_file(
                 story = "; ".join([derivation(record[0]), *["missing slices are blank"] * (len(held) < count)])
                 layout = VolumeHeader(shape, scan.dtype, scan.acquisition.output_spacing_um, scan.identity, story)
                 write_volume(path, _with_blanks(made, layout), layout)
-        return len(held), scan.cautions
+        return len(held), [*scan.cautions, *cautions(frames, scan.acquisition, notes)]
 
 
 def _remember(scan: Scan, count: int) -> None:
@@ -68,13 +70,21 @@ def _remember(scan: Scan, count: int) -> None:
 
 
 def _made(
-    recipe: Recipe, job: Job, held: list[int], threads: int | None, compiling: Callable[[], object], progress: Progress
+    recipe: Recipe,
+    job: Job,
+    held: list[int],
+    notes: dict[int, Any],
+    threads: int | None,
+    compiling: Callable[[], object],
+    progress: Progress,
 ) -> Any:
-    """A generator, so that the kernels are loaded only once the writer has accepted the volume."""
+    """A generator, so that the kernels are loaded only once the writer has accepted the volume. Fills `notes`."""
     warm_up(recipe, compiling)
     made: Any = slices(job, held, threads)
     with closing(made):  # its threads must end before the input is closed
-        yield from progress(made, len(held))
+        for index, done in progress(made, len(held)):
+            notes[index] = done.notes
+            yield index, done
 
 
 def _with_blanks(made: Iterable[tuple[int, Slice]], layout: VolumeHeader) -> Iterator[np.ndarray]:

@@ -8,14 +8,10 @@ from typing import Any
 import numpy as np
 
 from octstream.model.scan import BOUNDARIES, FLUIDS
-from octstream.segment.protocol import Segmentation
+from octstream.segment.protocol import Segmentation, SegmenterError
 
 Model = Callable[[np.ndarray], Any]
 PARTS = ("boundaries", "confidence", "fluid")
-
-
-class SegmenterError(Exception):
-    """A model gave no usable answer for one slice. The message says why."""
 
 
 def ask(model: Model, image: np.ndarray) -> Segmentation:

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from octstream.model.errors import InputError
-from octstream.segment.custom.answers import PARTS, Model, SegmenterError
+from octstream.segment.custom.answers import PARTS, Model
+from octstream.segment.protocol import SegmenterError
 
 
 def split(name: str) -> tuple[Path | None, str]:

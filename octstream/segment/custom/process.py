@@ -15,8 +15,9 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from octstream.model.errors import InputError
-from octstream.segment.custom.answers import SegmenterError, ask, described
+from octstream.segment.custom.answers import ask, described
 from octstream.segment.custom.loading import load
+from octstream.segment.protocol import SegmenterError
 
 LOAD_S = 300.0  # the longest that a model may take to load
 _GRACE_S = 5.0

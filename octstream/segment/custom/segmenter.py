@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from octstream.model.errors import InputError
-from octstream.segment.custom.answers import Model, SegmenterError, ask
+from octstream.segment.custom.answers import Model, ask
 from octstream.segment.custom.loading import split
 from octstream.segment.custom.process import LOAD_S, ModelProcess
-from octstream.segment.protocol import Segmentation, Strips
+from octstream.segment.protocol import Segmentation, SegmenterError, Strips
 
 Named = Model | str | os.PathLike[str]
 
