@@ -18,6 +18,7 @@ from octstream.model.errors import InputError
 from octstream.model.scan import MAX_REPEATS, Acquisition, Frames, check_choice, check_frame
 from octstream.pipeline.profile import Profile, Settings
 from octstream.segment.builtin import BuiltIn
+from octstream.segment.choice import recorded, restored
 from octstream.segment.protocol import Segmenter
 
 MIN_STRENGTH, MAX_STRENGTH = 0.1, 10
@@ -85,16 +86,26 @@ class Recipe:
             "profile_settings": self.profile.table,
             "method": self.method,
             "strength": self.strength,
+            **recorded(self.segmenter),
             "version": __version__,
         }
         arrays = {"profile": np.frombuffer(self.profile.packed, np.uint8)}
         return attributes, arrays | ({} if self.reference is None else {"reference": self.reference})
 
     @classmethod
-    def restore(cls, attributes: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+    def restore(
+        cls, attributes: Mapping[str, Any], arrays: Mapping[str, np.ndarray], offered: Segmenter | None = None
+    ) -> Self:
+        """Loads no code. A record that names a user's model gets it only if that is the one `offered`."""
         name = attributes["profile"]
         profile = Profile(name, Settings.parse(name, attributes["profile_settings"]), arrays["profile"].tobytes())
-        return cls(profile, attributes["method"], attributes["strength"], arrays.get("reference"))
+        return cls(
+            profile,
+            attributes["method"],
+            attributes["strength"],
+            arrays.get("reference"),
+            restored(attributes, offered),
+        )
 
 
 def _check_reference(reference: np.ndarray) -> None:

@@ -88,10 +88,9 @@ class Batch:
 
     @cached_property
     def _recipe(self) -> Recipe:
-        if self.segmenter is None:
-            return Recipe.restore(*self.record)
-        self.segmenter.start()
-        return replace(Recipe.restore(*self.record), segmenter=self.segmenter)
+        if self.segmenter:
+            self.segmenter.start()  # a worker that lacks the model fails the scan, and not just its layers
+        return Recipe.restore(*self.record, self.segmenter)
 
     @cached_property
     def _settings(self) -> str:
