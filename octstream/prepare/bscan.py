@@ -19,6 +19,8 @@ from octstream.prepare.hidden import fill_hidden, hide_markers, hide_outside, hi
 from octstream.prepare.noise import Noise
 
 _FEWEST = 128, 224  # rows and columns that binning leaves: a scanner gives more speckles, so coarser grain is texture
+_LINEAR_SPECKLE, _LINEAR_RATIO = 0.33, 30  # σ over the brightness in one frame; peak over background in an average
+_COARSE = 2.1  # pixels: finer grain than this is left to the denoisers, since binning costs a little detail
 _SANE = 1e15  # squares of anything larger overflow float32
 
 
@@ -112,7 +114,11 @@ def _limit(image: np.ndarray, low: float, high: float, whole: bool) -> None:
 
 def _looks_linear(image: np.ndarray, noise: Noise) -> bool:
     """Linear intensity is never negative and spans a wide ratio, and its speckle grows in proportion to it."""
-    if noise.floor < 0 or noise.peak < 5 * noise.floor:
+    if noise.floor < 0 or noise.peak < 5 * noise.floor or not noise.peak > 0:
+        return False
+    # A root of the intensity, as Spectralis exports show, has noise that grows too, but is far weaker and spans less.
+    speckled = (noise.sigmas[2:4] / noise.levels[2:4]).mean() > _LINEAR_SPECKLE
+    if not speckled and noise.peak < _LINEAR_RATIO * (noise.floor + noise.sigmas[0]):
         return False
     # Displays that crush the background make noise grow at first on a logarithmic scale too, so that part is left out.
     bright = max(math.sqrt(noise.floor * noise.peak), 0.03 * noise.peak)
@@ -135,7 +141,7 @@ def _binning(image: np.ndarray) -> tuple[int, int]:
     if noises.is_fine(image):
         return 1, 1
     rows, columns = (
-        max(min(round(grain / 0.85), side // fewest), 1) if grain > 1.4 else 1
+        max(min(int(grain), side // fewest), 1) if grain > _COARSE else 1
         for grain, side, fewest in zip(noises.grain(image), image.shape, _FEWEST, strict=True)
     )
     if (rows, columns) != (1, 1):

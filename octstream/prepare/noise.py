@@ -19,6 +19,8 @@ _SHARES = np.linspace(0, 1, _KNOTS)
 _PROBE = np.zeros((2, LANES), np.float32)
 _PROBE[0, :12], _PROBE[1, :12] = np.repeat([1, -3, 3, -1], 3) / math.sqrt(180), 1 / 36
 _LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
+_NEAR_LAGS = np.array([[1, 6], [6, 1], [6, 6]])
+_WHITE_SPREAD = 1.35  # what `_spread` finds in each sample of white noise, of σ 1
 _QUICK_LAGS = np.array([[1, 12], [12, 1], [12, 12]])
 
 
@@ -133,6 +135,22 @@ def is_fine(image: np.ndarray) -> bool:
         return True
     down, across, far = _spread(image, max(1, round(math.sqrt(image.size / 700))), _QUICK_LAGS).tolist()
     return min(down, across) ** 2 > 0.55 * far**2
+
+
+def texture(image: np.ndarray, noise: Noise) -> tuple[float, float, float]:
+    """How the noise looks: 1, 1 and about 1 if it is white, and less the more that neighbouring pixels share it.
+
+    They are the size of its differences one row apart, and one column apart, over that far apart; and the last over σ.
+    """
+    if min(image.shape) < 24:
+        return 1.0, 1.0, 1.0
+    step = max(1, round(math.sqrt(image.size / 2000)))
+    down, across, far = _spread(image, step, _NEAR_LAGS).tolist()
+    if not far > 0:
+        return 1.0, 1.0, 1.0
+    count = len(range(0, image.shape[0] - 6, step)) * len(range(0, image.shape[1] - 6, step))
+    size = far / count**2 / (_WHITE_SPREAD * float(noise.sigmas[:2].mean()))
+    return min(down / far, 1.2), min(across / far, 1.2), min(size, 1.5)
 
 
 def grain(image: np.ndarray) -> tuple[float, float]:
