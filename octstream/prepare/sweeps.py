@@ -8,7 +8,7 @@ from octstream.model.scan import Acquisition, Frames
 
 _PAIRS = 9  # of consecutive B-scans, that a volume is judged by
 _CELLS = 96, 32  # rows and columns of the thumbnails that are compared
-_MIRRORED = -0.25  # the correlation of two B-scans' lopsided parts, below which one is taken to be turned round
+_MIRRORED = -0.2  # the correlation of two B-scans' lopsided parts, below which one is taken to be turned round
 
 
 def is_backward(frames: Frames, acquisition: Acquisition, index: int, repeat: int | None = None) -> bool:
@@ -17,7 +17,12 @@ def is_backward(frames: Frames, acquisition: Acquisition, index: int, repeat: in
         return False
     if (run := frames.run_length(index)) > 1 and repeat is None:
         repeat = min(frames.read(index))
-    return bool((index * run + (repeat or 0)) % 2)
+    return is_odd(index, repeat or 0, run)
+
+
+def is_odd(index: int, repeat: int, repeats: int) -> bool:
+    """Whether a B-scan's number, from 0 in the order of scanning, is odd."""
+    return bool((index * repeats + repeat) % 2)
 
 
 def forward(frames: Frames, acquisition: Acquisition) -> Frames:
@@ -75,7 +80,7 @@ def agreement(frames: Frames) -> float:
 
 def _thumbnail(frame: np.ndarray) -> np.ndarray:
     """Cut alike on both sides, so that the thumbnail of a mirror image is the mirror image of the thumbnail."""
-    rows, columns = (max(side // cells, 1) for side, cells in zip(frame.shape, _CELLS, strict=True))
+    rows, columns = max(frame.shape[0] // _CELLS[0], 2), max(frame.shape[1] // _CELLS[1], 4)  # pixels in a cell
     depth, width = frame.shape[0] // rows, frame.shape[1] // columns
     left = (frame.shape[1] - width * columns) // 2
     with np.errstate(all="ignore"):

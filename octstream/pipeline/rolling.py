@@ -1,0 +1,56 @@
+"""Enhance a stream that is not stored. A slice's window is the last few frames of its line, so it waits for none."""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from octstream.model.outputs import Slice
+from octstream.model.scan import Acquisition
+from octstream.pipeline.job import Job
+from octstream.pipeline.recipe import Recipe
+
+MAX_LINES = 16  # that a scanner may go round, each with a window of its own
+FRESH_S = 1.0  # after a longer pause the eye may be another's, and the window starts again
+_APART = 2**40  # the places of two lines' frames, so that no window holds both
+
+
+class Rolling:
+    """For one thread. The newest frame of a line is enhanced as the last slice of a volume would be."""
+
+    def __init__(self, recipe: Recipe, acquisition: Acquisition) -> None:
+        spacing = acquisition.spacing_um and (None, *acquisition.spacing_um[1:])
+        self._frames: dict[int, np.ndarray] = {}  # by place: a line's frames have consecutive ones
+        self._lines: dict[Hashable, tuple[int, float]] = {}  # the place and time of each one's newest; oldest first
+        self._starts = count(0, _APART)
+        self._job = Job(recipe, replace(acquisition, pattern="raster", spacing_um=spacing, bidirectional=False), self)
+
+    def enhance(self, line: Hashable, frame: np.ndarray, time: float) -> Slice:
+        """`frame` runs forward, and shows the same tissue as the earlier ones of its `line`."""
+        if line in self._lines and time - self._lines[line][1] > FRESH_S:
+            del self._lines[line]
+        place = self._lines.pop(line)[0] + 1 if line in self._lines else next(self._starts)
+        self._lines[line], self._frames[place] = (place, time), frame
+        if len(self._lines) > MAX_LINES:
+            del self._lines[next(iter(self._lines))]
+        kept = (newest - back for newest, _ in self._lines.values() for back in range(self._job.reach + 1))
+        self._frames = {at: self._frames[at] for at in kept if at in self._frames}
+        return self._job.compute(place)
+
+    # The `Frames` of the job.
+
+    def held(self) -> Collection[int]:
+        return self._frames.keys()
+
+    def repeated(self) -> Collection[int]:
+        return ()
+
+    def count(self, index: int) -> int:
+        return int(index in self._frames)
+
+    def run_length(self, index: int) -> int:
+        return 1
+
+    def read(self, index: int) -> Mapping[int, np.ndarray]:
+        return {0: self._frames[index]}
