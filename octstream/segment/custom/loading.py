@@ -56,7 +56,7 @@ def _digest(file: Path) -> str:
 
 
 def _network(file: Path) -> Model:
-    import onnxruntime
+    from octstream.segment.runtime import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # an error is raised, and need not be printed as well
