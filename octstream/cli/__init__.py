@@ -12,6 +12,7 @@ from octstream.cli.enhance import enhance
 from octstream.cli.evaluate import evaluate
 from octstream.cli.export import export
 from octstream.cli.keys import keys
+from octstream.cli.measure import measure
 from octstream.cli.replay import replay
 from octstream.cli.serve import serve
 from octstream.cli.train import train
@@ -51,6 +52,7 @@ main.add_command(keys)
 main.add_command(enhance)
 main.add_command(replay)
 main.add_command(export)
+main.add_command(measure)
 main.add_command(batch)
 main.add_command(train)
 main.add_command(evaluate)

@@ -1,1 +1,1 @@
-"""Numbers and maps from a scan: thickness, en face views, and measures of an image's quality."""
+"""Numbers and maps from a scan: its verdict, thickness, slabs, and measures of quality. It stays empty of imports."""

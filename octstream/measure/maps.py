@@ -11,6 +11,7 @@ from octstream.measure.slabs import Slab
 
 # Lightness rises all the way, so the order survives in grey and for colour-blind readers.
 COLOURS = np.array([(40, 20, 110), (35, 95, 165), (25, 160, 150), (130, 205, 80), (255, 240, 110)])
+PALETTE = np.stack([np.interp(range(256), np.linspace(0, 255, len(COLOURS)), c) for c in COLOURS.T], 1).astype(np.uint8)
 MAX_ROWS, LEGEND_ROWS, LEGEND_COLUMNS = 4096, 40, 280
 
 
@@ -26,13 +27,11 @@ def thickness_picture(values: np.ndarray, spacing_um: Sequence[float | None], la
     """In colour above a scale, and black where the layer was not found."""
     stretch = Stretch.of(values)
     low, high = stretch.low, stretch.high
-    anchors = np.linspace(0, 255, len(COLOURS))
-    table = np.stack([np.interp(range(256), anchors, channel) for channel in COLOURS.T], 1).astype(np.uint8)
-    view = _in_proportion(table[stretch.greys(values)] * np.isfinite(values)[..., None], spacing_um)
+    view = _in_proportion(PALETTE[stretch.greys(values)] * np.isfinite(values)[..., None], spacing_um)
     width = max(view.width, LEGEND_COLUMNS)
     picture = Image.new("RGB", (width, view.height + LEGEND_ROWS))
     picture.paste(view, ((width - view.width) // 2, 0))
-    picture.paste(Image.fromarray(table[None]).resize((width - 16, 10)), (8, view.height + 8))
+    picture.paste(Image.fromarray(PALETTE[None]).resize((width - 16, 10)), (8, view.height + 8))
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(13)
     title = f"{layer}, {'micrometres' if spacing_um[1] else 'pixels'}"
     for x, text, anchor in ((8, f"{low:.1f}", "la"), (width // 2, title, "ma"), (width - 8, f"{high:.1f}", "ra")):
