@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import random
 import socket
 import subprocess
@@ -10,6 +11,7 @@ import time
 import urllib.error
 import urllib.request
 from functools import cache
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -18,9 +20,10 @@ import zarr
 import zmq
 
 import octstream
+from octstream.model.outputs import OUTPUTS
 from octstream.simulate.phantom import Phantom
 
-PATIENCE_S = 150  # the first daemon may have to compile
+PATIENCE_S = float(os.environ.get("PATIENCE_S", 150))  # the first daemon may have to compile
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _given = set()
 
@@ -55,18 +58,21 @@ def retina(slices=12, seed=0):
 def assert_equals_offline(path, volume, **options):
     expected, root = octstream.enhance(volume, **options), zarr.open_group(path, mode="r")
     np.testing.assert_array_equal(root["raw/0"], volume[:: options.get("repeats", 1)])
-    np.testing.assert_array_equal(root["0"], expected.enhanced)
-    np.testing.assert_array_equal(root["boundaries"], expected.boundaries)
-    np.testing.assert_array_equal(root["labels/layers/0"], expected.labels)
+    for name, output in OUTPUTS.items():
+        np.testing.assert_array_equal(root[output.node], getattr(expected, name))
 
 
 class Daemon:
     """`with Daemon(folder, *options)` runs `octstream serve` on free ports, with its store under `folder`.
 
-    With `scanner=False` the source's port is left for a Sender. `prelude` is Python to run in the process first.
+    With `scanner=False` the source's port is left for a Sender. `patches` are called in the process first: see
+    tests/patches.py.
     """
 
-    def __init__(self, folder, *options, scanner=True, source=None, topics=("slice", "volume"), prelude="", env=None):
+    def __init__(
+        self, folder, *options, scanner=True, source=None, topics=("slice", "volume"), patches=(), prelude="", env=None
+    ):
+        self.patches = patches
         self.options, self.prelude, self.env = [str(option) for option in options], prelude, env or {}
         self.store, self.log = folder / "scans", folder / "log"
         self.source, self.publish = source or f"tcp://{free_address()}", f"tcp://{free_address()}"
@@ -103,6 +109,8 @@ class Daemon:
         launch = (
             ["-c", f"{self.prelude}\nfrom octstream.cli import main\nmain()"] if self.prelude else ["-m", "octstream"]
         )
+        if self.patches:
+            launch = [str(Path(__file__).with_name("patches.py")), pickle.dumps(list(self.patches)).hex()]
         places = ["--store", str(self.store), "--http", self.http, "--source", self.source, "--publish", self.publish]
         return [sys.executable, *launch, "serve", *places, *self.options]
 
@@ -156,8 +164,9 @@ class Daemon:
         header |= {"shape": frame.shape, "dtype": frame.dtype.str, **fields}
         self.scanner.send_multipart([b"bscan", msgpack.packb(header), np.ascontiguousarray(frame)], copy=False)
 
-    def end(self, volume, count):
-        self.scanner.send_multipart([b"end", msgpack.packb({"v": 1, "type": "end", "volume": volume, "count": count})])
+    def end(self, volume, count, **fields):
+        header = {"v": 1, "type": "end", "volume": volume, "count": count, **fields}
+        self.scanner.send_multipart([b"end", msgpack.packb(header)])
 
     def scan(self, volume, frames, order=None, **fields):
         """Send a volume and its end, and return its `volume` message."""

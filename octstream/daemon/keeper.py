@@ -21,9 +21,9 @@ RECONNECT_S = 1.0  # a volume is announced once, so after a restart subscribers 
 
 class Keeper:
     def __init__(
-        self, archive: StoreFolder, scheduler: Scheduler, publisher: Publisher, metrics: Metrics, warn_bytes: float
+        self, stores: StoreFolder, scheduler: Scheduler, publisher: Publisher, metrics: Metrics, warn_bytes: float
     ) -> None:
-        self._archive, self._scheduler, self._publisher, self._metrics = archive, scheduler, publisher, metrics
+        self._stores, self._scheduler, self._publisher, self._metrics = stores, scheduler, publisher, metrics
         self._warn_bytes = warn_bytes
         self._woken = threading.Event()
         self._listed: set[str] = set()  # the stores whose own names are on the disk
@@ -57,7 +57,7 @@ class Keeper:
             try:
                 self._keep(volume)
             except (OSError, DamagedError) as error:
-                gone = isinstance(error, FileNotFoundError) and self._archive.is_there()
+                gone = isinstance(error, FileNotFoundError) and self._stores.is_there()
                 if gone or isinstance(error, DamagedError):
                     self._abandon(volume)
                 elif isinstance(error, OSError):
@@ -76,30 +76,33 @@ class Keeper:
             with self._metrics.timed("sync"):
                 store.sync()
         if volume.name not in self._listed:
-            self._archive.sync()
+            self._stores.sync()
             self._listed.add(volume.name)
         for reply in replies:
             volume.end_replies.remove(reply)
             reply(None)
-        if done and time.monotonic() >= self._announce_from:
+        if done and self._may_announce():
             self._finish(volume)
+
+    def _may_announce(self) -> bool:
+        return time.monotonic() >= self._announce_from
 
     def _finish(self, volume: LiveVolume) -> None:
         volume.store.finish()
         fields = summary(volume.name, volume.store.attributes)
-        before = journal_size(self._archive.folder)
-        self._archive.retire(volume.store.path, fields)
+        before = journal_size(self._stores.folder)
+        self._stores.retire(volume.store.path, fields)
         self._forget(volume)
         self._metrics.count(fields["state"])
         self._metrics.count("missing", fields["missing"])
         log.info("volume finished", **{key: fields[key] for key in ("path", "state", "count", "missing", "failed")})
-        self._publisher.volume(fields, (before, journal_size(self._archive.folder)))
+        self._publisher.volume(fields, (before, journal_size(self._stores.folder)))
 
     def _abandon(self, volume: LiveVolume) -> None:
         log.error("a store was removed or damaged before it was finished", path=volume.name)
         with volume.store.lock:
             volume.abandoned, replies = True, list(volume.end_replies)
-        self._archive.reserve(volume.store.path)
+        self._stores.reserve(volume.store.path)
         self._forget(volume)
         for reply in replies:
             reply("its store was removed or damaged")
@@ -113,8 +116,8 @@ class Keeper:
         self._probed = time.monotonic()
         try:
             with suppress(OSError):
-                self.free_bytes = shutil.disk_usage(self._archive.folder).free
-            self._archive.probe()
+                self.free_bytes = shutil.disk_usage(self._stores.folder).free
+            self._stores.probe()
         except OSError as error:
             self._metrics.fault("write to the store", error)
         else:

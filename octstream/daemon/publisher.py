@@ -3,11 +3,12 @@
 import select
 import socket
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+import numpy as np
 import zmq
 
 from octstream.store.folder import StoreFolder, journal_size
@@ -21,7 +22,7 @@ QUEUE_BYTES = 64 * 2**20  # for all subscribers together
 class Publisher:
     """Any thread may publish."""
 
-    def __init__(self, context: zmq.Context, url: str, archive: StoreFolder, allow: AllowList | None) -> None:
+    def __init__(self, context: zmq.Context, url: str, stores: StoreFolder, allow: AllowList | None) -> None:
         self._lock = threading.Lock()
         self._socket = context.socket(zmq.XPUB)  # a PUB that shows what is subscribed to
         self._socket.set(zmq.XPUB_VERBOSER, 1)
@@ -30,7 +31,7 @@ class Publisher:
             allow.secure(self._socket)
         attach(self._socket, url, bind=True)
         self._port = urlsplit(self._socket.get_string(zmq.LAST_ENDPOINT)).port
-        self._archive, self._journal = archive, journal_size(archive.folder)
+        self._stores, self._journal = stores, journal_size(stores.folder)
         self._subscriptions: dict[bytes, int] = {}
         self._connections: set[int] = set()  # file descriptors, some of them long closed
         self._queued: list[tuple[zmq.MessageTracker, int]] = []
@@ -40,7 +41,8 @@ class Publisher:
         with self._lock:
             return self._wants(topic)
 
-    def slice(self, message: SliceMessage) -> None:
+    def slice(self, message: SliceMessage, raw: Callable[[], np.ndarray]) -> None:
+        """`raw` gives the slice's frame, and is called only if someone wants it."""
         self.send("slice", *message.encode())
 
     def volume(self, fields: Mapping[str, Any], entry: tuple[int, int]) -> None:
@@ -77,7 +79,7 @@ class Publisher:
             return
         if self._queued_bytes > QUEUE_BYTES:
             self._shed()
-        place = {"store": str(self._archive.folder), "store_id": self._archive.identity, "journal": self._journal}
+        place = {"store": str(self._stores.folder), "store_id": self._stores.identity, "journal": self._journal}
         parts = [*messages.pack(topic, {**fields, **place}), *payload]
         if not payload:
             self._socket.send_multipart(parts)

@@ -31,7 +31,7 @@ class Recorder:
 
     def __init__(
         self,
-        archive: StoreFolder,
+        stores: StoreFolder,
         recipe: Recipe,
         idle: float,
         inbox: Inbox,
@@ -40,7 +40,7 @@ class Recorder:
         metrics: Metrics,
         on_seal: Callable[[], object],
     ) -> None:
-        self._archive, self._recipe, self._record, self._idle = archive, recipe, recipe.record(), idle
+        self._stores, self._recipe, self._record, self._idle = stores, recipe, recipe.record(), idle
         self._inbox, self._scheduler, self._previews, self._metrics = inbox, scheduler, previews, metrics
         self._on_seal = on_seal
         self._open: dict[str, LiveVolume] = {}  # by the scanner's name, longest silent first
@@ -54,19 +54,19 @@ class Recorder:
     def resume(self) -> None:
         """Take up the volumes that an earlier run left unfinished."""
         resumed = []
-        for path in self._archive.unfinished():
+        for path in self._stores.unfinished():
             try:
                 volume = LiveVolume(VolumeWriter(path))
                 silent = max(time.time() - volume.store.last_frame_time(), 0)
                 volume.store.recover(volume.affected)
             except DamagedError as error:
                 log.error("an unfinished store is damaged, and is left as it is", path=path.name, cause=str(error))
-                self._archive.retire(path)
+                self._stores.retire(path)
             except Exception as error:  # no one store may keep the daemon from starting
                 if path.exists():  # the next start tries again
                     log.error("an unfinished store cannot be resumed", path=path.name, cause=str(error))
                 else:
-                    self._archive.retire(path)
+                    self._stores.retire(path)
             else:
                 volume.last_frame -= silent
                 resumed.append(volume)
@@ -118,8 +118,8 @@ class Recorder:
                 message.reply(None)
         except OSError as error:
             volume = self._open.get(message.volume)
-            if volume and isinstance(error, FileNotFoundError) and self._archive.is_there():
-                self._archive.reserve(volume.store.path)
+            if volume and isinstance(error, FileNotFoundError) and self._stores.is_there():
+                self._stores.reserve(volume.store.path)
                 volume.abandoned = True  # the next attempt starts a new store
             self._metrics.fault("store a frame", error)
             return False
@@ -167,8 +167,9 @@ class Recorder:
     def _begin(self, bscan: Frame) -> LiveVolume:
         length = max(bscan.count or FIRST_LENGTH, bscan.index + 1)
         described = bscan.volume, bscan.pixels, bscan.acquisition, self._record, length, bscan.count, bscan.meta
-        path = self._archive.add(bscan.volume, lambda draft: layout.create(draft, *described))
+        path = self._stores.add(bscan.volume, lambda draft: layout.create(draft, *described))
         volume = LiveVolume(VolumeWriter(path), self._recipe)
+        volume.store.describe(scan_id=bscan.scan_id)
         while len(self._open) >= MAX_OPEN:
             self._seal(next(iter(self._open)), f"more than {MAX_OPEN} volumes were open")
         self._open[bscan.volume] = volume

@@ -1,6 +1,7 @@
 """Enhance a slice, store it, and only then announce it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from octstream.daemon.logs import log
 from octstream.daemon.metrics import Metrics
@@ -40,8 +41,10 @@ class Worker:
         with self._metrics.timed("store_slice"):
             store.add_slice(index, done, revision)
         with self._metrics.timed("publish"):
-            arrays = {name: array for name, array in done.arrays().items() if name in store.outputs}
-            self._publisher.slice(SliceMessage(store.volume, task.volume.name, index, store.spacing_um, **arrays))
+            done = replace(done, **dict.fromkeys(done.arrays().keys() - store.outputs))  # an older store lacks some
+            identity = {"uid": store.uid, "scan_id": store.attributes["scan_id"]}
+            message = SliceMessage.of(done, store.volume, task.volume.name, index, store.spacing_um, **identity)
+            self._publisher.slice(message, raw=lambda: store.plane("raw/0", index))
         self._metrics.count("enhanced")
         if task.fed_at is not None:
             self._previews.offer_enhanced(store, index, done.enhanced, task.fed_at)

@@ -21,7 +21,7 @@ from octstream.model.errors import InputError
 from octstream.model.scan import MAX_SLICES, Acquisition
 from octstream.sources import query
 from octstream.sources.octproz_buffers import POLL_S, Break, bscans
-from octstream.wire.messages import End, Frame, Refusal
+from octstream.wire.messages import End, Frame, Refusal, new_scan_id
 
 log = structlog.get_logger()
 
@@ -43,15 +43,16 @@ class OCTproZ:
         if not host or not port or address.path.strip("/"):
             raise InputError(f"{url!r} is not of the form {FORM}")
         own = {"count": query.whole(1, MAX_SLICES), "repeats": query.REPEATS, "pause": query.SECONDS}
-        declared, described = query.read_query(address.query, own)
-        if "count" not in declared:
+        declared, described = query.read_query(address.query, own | {"record": query.FLAG})
+        self._record = declared.get("record", True)
+        if self._record and "count" not in declared:
             raise InputError(f"OCTproZ does not mark its volumes, so say how many B-scans make one: {FORM}")
         self._repeats, self._pause = declared.get("repeats", 1), declared.get("pause", PAUSE_S)
-        self._slices, rest = divmod(declared["count"], self._repeats)
+        self._slices, rest = divmod(declared.get("count", 0), self._repeats)  # 0: a stream without end
         if rest:
             raise InputError(f"{declared['count']} B-scans do not divide into runs of {self._repeats} repeats")
         self._address, self._acquisition = (host, port), Acquisition(**described)
-        self._volume, self._volumes, self._counted = "", 0, 0
+        self._volume, self._scan_id, self._volumes, self._counted = "", "", 0, 0
 
     def messages(self, stop: threading.Event) -> Iterator[Message]:
         """The socket is read on a thread of its own, because OCTproZ keeps in memory all that a client leaves."""
@@ -108,17 +109,23 @@ class OCTproZ:
     def _count(self, pixels: np.ndarray) -> Iterator[Message]:
         if not self._counted:
             self._volumes += 1
-            self._volume = f"octproz-{time.strftime('%Y%m%d-%H%M%S')}-{self._volumes}"
+            self._volume, self._scan_id = f"octproz-{time.strftime('%Y%m%d-%H%M%S')}-{self._volumes}", new_scan_id()
         index, repeat = divmod(self._counted, self._repeats)
-        yield Frame(self._volume, index, pixels, self._slices, self._acquisition, repeat, self._repeats, time.time_ns())
-        self._counted = (self._counted + 1) % (self._slices * self._repeats)
-        if not self._counted:
-            yield End(self._volume, self._slices)
+        place = index % self._slices if self._slices else index, pixels, self._slices or None
+        marks = self._acquisition, repeat, self._repeats, time.time_ns()
+        yield Frame(self._volume, *place, *marks, scan_id=self._scan_id, record=self._record)
+        self._counted += 1
+        if self._record and self._counted == self._slices * self._repeats:
+            yield self._end()
 
     def _cut(self, gap: Break) -> Iterator[Message]:
         if gap.is_fault:
             yield Refusal(gap.cause)
         if self._counted:
-            log.warning("a volume from OCTproZ was cut short", volume=self._volume, cause=gap.cause)
-            self._counted = 0
-            yield End(self._volume, self._slices)
+            if self._record:
+                log.warning("a volume from OCTproZ was cut short", volume=self._volume, cause=gap.cause)
+            yield self._end()
+
+    def _end(self) -> End:
+        self._counted = 0
+        return End(self._volume, self._slices or None, scan_id=self._scan_id, record=self._record)

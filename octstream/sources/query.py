@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -31,15 +32,20 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _flag(text: str) -> bool:
+    return ("false", "true", "no", "yes", "off", "on", "0", "1").index(text.lower()) % 2 == 1
+
+
+FLAG: Parser = _flag, "true or false"
 SECONDS: Parser = _seconds, "a number of seconds above zero"
 WORD: Parser = str.lower, "a word"
 REPEATS = whole(1, MAX_REPEATS)
-_ACQUISITION = {
+_ACQUISITION: dict[str, Parser] = {
+    **{each.name: FLAG if isinstance(each.default, bool) else WORD for each in fields(Acquisition)},
     "spacing_um": numbers(float, "SLICE,DEPTH,ASCAN"),
     "upsample": (int, "1, 2 or 4"),
-    "scale": WORD,
     "range": numbers(float, "LOW,HIGH"),
-    "pattern": WORD,
+    "eye": (str.upper, "OD or OS"),
 }
 
 

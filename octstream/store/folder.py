@@ -14,10 +14,9 @@ from typing import Any
 
 from octstream.model.errors import InputError
 from octstream.store.disk import FOLDER_MODE, PARTIAL, append_entry, sync_folder, write_whole
-from octstream.store.reader import read_attributes
 
 SUFFIX = ".ome.zarr"
-BOOKS = ".octstream"  # the folder of the archive's own files
+BOOKS = ".octstream"  # the folder of the daemon's own files
 
 _PLAIN = re.compile(r"[A-Za-z0-9._-]{1,128}")
 _DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # Windows, whatever the suffix
@@ -40,7 +39,7 @@ def is_store_name(name: str) -> bool:
 def summary(name: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a `volume` message."""
     return {"path": name} | {
-        key: attributes[key] for key in ("volume", "state", "count", "missing", "failed", "created")
+        key: attributes[key] for key in ("volume", "state", "count", "missing", "failed", "created", "uid", "scan_id")
     }
 
 
@@ -75,7 +74,6 @@ class StoreFolder:
 
         self.folder = folder.resolve()
         self._books, self._open = self.folder / BOOKS, self.folder / BOOKS / "open"
-        self._summaries: dict[str, dict[str, Any]] = {}
         self._lock = filelock.FileLock(self._books / "lock", mode=0o660, thread_local=False)
         try:
             self._take()
@@ -141,7 +139,7 @@ class StoreFolder:
             sync_folder(folder)
 
     def unfinished(self) -> list[Path]:
-        """The stores that an earlier run left open. This takes no look at the rest of the archive."""
+        """The stores that an earlier run left open. This takes no look at the other stores."""
         shutil.rmtree(self._books / f"new{PARTIAL}", ignore_errors=True)
         return [self.folder / marker.stem for marker in self._open.glob("*.open")]
 
@@ -149,7 +147,6 @@ class StoreFolder:
         """Take a store off the open list, entering its summary in the journal if it was finished."""
         if finished:
             append_entry(self._books / "journal", finished)
-        self._summaries.pop(path.name, None)
         self._marker(path).unlink(missing_ok=True)
 
     def is_there(self) -> bool:
@@ -165,12 +162,3 @@ class StoreFolder:
                 self._take()
         write_whole(str(self._books / "probe"), bytes(4096))
         (self._books / "probe").unlink()
-
-    def volumes(self) -> list[dict[str, Any]]:
-        """A summary of each store, newest first."""
-        found = {}
-        for path in self.folder.glob(f"*{SUFFIX}"):
-            with suppress(InputError, OSError, KeyError):  # another program's store
-                found[path.name] = self._summaries.get(path.name) or summary(path.name, read_attributes(path))
-        self._summaries = {name: fields for name, fields in found.items() if fields["state"] != "open"}
-        return sorted(found.values(), key=lambda fields: fields["created"], reverse=True)

@@ -24,6 +24,7 @@ PER_SLICE = ("raw/0", "time_ns", "notes", "state")  # besides the outputs
 PER_REPEAT = ("repeats/frames", "repeats/time_ns", "repeats/received")
 OWN_ATTRIBUTES = (
     "format", "volume", "state", "count", "missing", "failed", "expected", "sealed", "created", "acquisition", "meta",
+    "uid", "scan_id",
 )  # fmt: skip
 
 _AXES = ("z", "y", "x")  # slice, depth, A-scan

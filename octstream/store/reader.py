@@ -1,5 +1,6 @@
 """Read a stored volume, during its scan or after it."""
 
+import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -27,7 +28,8 @@ def read_attributes(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is a Zarr store, but octstream did not write it")
     if attributes.get("format") != layout.FORMAT:
         raise InputError(f"{path} has store format {attributes.get('format')}: upgrade octstream to read it")
-    return attributes
+    uid = hashlib.sha256(json.dumps([attributes["volume"], attributes["created"]]).encode()).hexdigest()[:16]
+    return {"uid": uid, "scan_id": None} | attributes
 
 
 class Indices(Collection[int]):
@@ -61,6 +63,7 @@ class StoredVolume:
             raise InputError(f"{self.path} does not exist")
         self.attributes = read_attributes(self.path)
         self.volume: str = self.attributes["volume"]
+        self.uid: str = self.attributes["uid"]
         self.acquisition = Acquisition(**self.attributes["acquisition"])
         # The outputs that this store has: one from an earlier release lacks the later ones.
         self.outputs = {name: each for name, each in OUTPUTS.items() if (self.path / each.node).is_dir()}

@@ -22,6 +22,7 @@ def write_volume(
     *,
     count: int | None = None,
     meta: Mapping[str, Any] | None = None,
+    scan_id: str | None = None,
 ) -> None:
     """Write the frames, and the `slices` made of them, to a new or empty folder, holding one at a time.
 
@@ -34,6 +35,7 @@ def write_volume(
     first = next(iter(frames.read(min(frames.held())).values()))
     layout.create(path, volume, first, acquisition, record, count, count, meta)
     writer = VolumeWriter(path)
+    writer.describe(scan_id=scan_id)
 
     def add_frames(index: int) -> None:
         if index not in writer.held():

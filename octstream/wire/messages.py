@@ -4,8 +4,9 @@ import base64
 import math
 import re
 import reprlib
+import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import msgpack
@@ -18,10 +19,12 @@ VERSION = 1
 SOURCE_URL, PUBLISH_URL = "tcp://127.0.0.1:5555", "tcp://127.0.0.1:5556"
 MAX_HEADER = 64 * 1024
 MAX_META_DEPTH = 32
+MAX_WHOLE = 2**63 - 1
 RECEIPT = b"R"  # opens a receipt; to ZeroMQ, a first byte of 0 or 1 would be a subscription
 
 _DTYPE = re.compile(r"[<>=|]?[A-Za-z]{1,9}[0-9]{0,3}")  # NumPy would also parse records and subarrays
-_ACQUISITION = ("upsample", "spacing_um", "scale", "range", "pattern")
+_ACQUISITION = tuple(each.name for each in fields(Acquisition))
+OPTIONAL = ("scan_id", "count", "axes", *_ACQUISITION, "repeat", "repeats", "time_ns", "meta", "record")  # of a bscan
 
 Reply = Callable[[str | None], None]  # called with None once a message is stored, or with the cause of its refusal
 
@@ -42,6 +45,8 @@ class Frame:
     time_ns: int | None = None
     meta: dict[str, Any] = field(default_factory=dict, repr=False)  # JSON-ready. May hold patient details: never log it
     reply: Reply = _no_reply
+    scan_id: str | None = None  # unique to one acquisition
+    record: bool = True
 
 
 @dataclass(eq=False)
@@ -49,6 +54,9 @@ class End:
     volume: str
     count: int | None = None
     reply: Reply = _no_reply
+    scan_id: str | None = None
+    record: bool = True
+    frames: int | None = None  # how many of the scan's frames the sender has had confirmed
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,10 @@ class Refusal:
     """What a source yields in place of a message that it could not use. It is counted and logged."""
 
     cause: str
+
+
+def new_scan_id() -> str:
+    return secrets.token_hex(16)
 
 
 def _plain(value: object) -> object:
@@ -97,8 +109,14 @@ def parse(header: Mapping[Any, Any], payload: Sequence[Any]) -> Frame | End:
         raise InputError(f"volume must be text, not {reprlib.repr(volume)}")
     declared = {key: value for key, value in header.items() if value is not None}
     count = _whole(declared, "count", 0, MAX_SLICES) if "count" in declared else None
+    scan_id, record = declared.get("scan_id"), declared.get("record", True)
+    if scan_id is not None and not (isinstance(scan_id, str) and scan_id):
+        raise InputError(f"scan_id must be text, and not empty, not {reprlib.repr(scan_id)}")
+    if not isinstance(record, bool):
+        raise InputError(f"record must be true or false, not {reprlib.repr(record)}")
     if header["type"] == "end":
-        return End(volume, count)
+        frames = _whole(declared, "frames", 0, MAX_WHOLE) if "frames" in declared else None
+        return End(volume, count, scan_id=scan_id, record=record, frames=frames)
 
     repeats = _whole(declared, "repeats", 1, MAX_REPEATS) if "repeats" in declared else None
     repeat = _whole(declared, "repeat", 0, (repeats or MAX_REPEATS) - 1) if "repeat" in declared else 0
@@ -106,14 +124,16 @@ def parse(header: Mapping[Any, Any], payload: Sequence[Any]) -> Frame | End:
         raise InputError(f"meta must be a map, not a {type(meta).__name__}")
     return Frame(
         volume,
-        _whole(declared, "index", 0, MAX_SLICES),
+        _whole(declared, "index", 0, MAX_SLICES - 1 if record else MAX_WHOLE),
         _pixels(declared, payload),
         count,
         Acquisition(**{key: declared[key] for key in _ACQUISITION if key in declared}),
         repeat,
         repeats or repeat + 1,
-        _whole(declared, "time_ns", 0, 2**63 - 1) if "time_ns" in declared else None,
+        _whole(declared, "time_ns", 0, MAX_WHOLE) if "time_ns" in declared else None,
         _json_ready(meta, 0),
+        scan_id=scan_id,
+        record=record,
     )
 
 

@@ -1,12 +1,12 @@
 """Wire version 1, from the daemon to its subscribers."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
 
-from octstream.model.outputs import OUTPUTS, Outputs
+from octstream.model.outputs import OUTPUTS, Outputs, Slice
 from octstream.wire import messages
 
 TOPICS = ("slice", "preview", "volume", "status")
@@ -17,31 +17,55 @@ class SliceMessage(Outputs):
     """A slice's outputs, and where it belongs."""
 
     volume: str
-    path: str  # of the volume's store, relative to the store folder. Unlike the name, it is unique
+    path: str | None  # of the volume's store, relative to the store folder. None for a stream that is not recorded
     index: int
     spacing_um: tuple[float | None, float | None, float | None]  # slice, depth, A-scan; None where unknown
+    uid: str | None = None  # the store's identity, which stays with it wherever it is moved
+    scan_id: str | None = None
+    record: bool = True
+    time_ns: int | None = None
+    signal_db: float | None = None
+    retina_row: float | None = None
+    flags: list[str] = field(default_factory=list)
+    raw: np.ndarray | None = None  # the frame as it came, for those who ask for it
+
+    @classmethod
+    def of(cls, done: Slice, volume: str, path: str | None, index: int, spacing_um: Any, **more: Any) -> Self:
+        """The message for a slice. `more` are fields, such as `scan_id`."""
+        steering = {name: done.notes[name] for name in ("signal_db", "retina_row", "flags") if name in done.notes}
+        return cls(volume, path, index, spacing_um, **steering, **done.arrays(), **more)
 
     def encode(self) -> tuple[dict[str, Any], list[np.ndarray]]:
-        header = {"volume": self.volume, "path": self.path, "index": self.index, "spacing_um": self.spacing_um}
-        header |= {"shape": self.enhanced.shape, "dtype": messages.dtype_text(self.enhanced.dtype)}
-        arrays = self.arrays()
+        arrays = self.arrays() | ({} if self.raw is None else {"raw": self.raw})
         parts = [np.ascontiguousarray(array, _dtype(name, self.enhanced.dtype)) for name, array in arrays.items()]
+        header = {name: getattr(self, name) for name in _SLICE_HEADER}
+        header |= {"shape": self.enhanced.shape, "dtype": messages.dtype_text(self.enhanced.dtype)}
         return header | {"outputs": list(arrays)}, parts
 
     @classmethod
     def decode(cls, header: Mapping[str, Any], parts: Sequence[Any]) -> Self:
         """Parts that a later release added are skipped."""
-        arrays = {
-            name: np.frombuffer(part, _dtype(name, header["dtype"])).reshape(OUTPUTS[name].shape(*header["shape"]))
+        depth, width = header["shape"]
+        shapes = {name: output.shape(depth, width) for name, output in OUTPUTS.items()} | {"raw": (depth, -1)}
+        arrays: dict[str, Any] = {
+            name: np.frombuffer(part, _dtype(name, header["dtype"])).reshape(shapes[name])
             for name, part in zip(header.get("outputs", OUTPUTS), parts, strict=False)
-            if name in OUTPUTS
+            if name in shapes
         }
-        return cls(header["volume"], header["path"], header["index"], tuple(header["spacing_um"]), **arrays)
+        return cls(**_among(header, _SLICE_HEADER) | {"spacing_um": tuple(header["spacing_um"])}, **arrays)
+
+
+_SLICE_HEADER = tuple(each.name for each in fields(SliceMessage) if each.name not in (*OUTPUTS, "raw"))
+
+
+def _among(header: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: header[name] for name in names if name in header}
 
 
 def _dtype(name: str, frames: str | np.dtype) -> np.dtype:
     """The header gives the type of the pixels, and every other output is little-endian."""
-    return np.dtype(own).newbyteorder("<") if (own := OUTPUTS[name].dtype) else np.dtype(frames)
+    own = OUTPUTS[name].dtype if name in OUTPUTS else None
+    return np.dtype(own).newbyteorder("<") if own else np.dtype(frames)
 
 
 @dataclass(frozen=True)
@@ -51,6 +75,7 @@ class PreviewMessage:
     format: str
     enhanced: bool  # False for a raw frame, shown while no slice can be computed
     image: bytes
+    uid: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +86,13 @@ class VolumeMessage:
     count: int
     missing: int  # slices whose frame never came
     failed: int  # slices that stay raw
+    uid: str | None = None
+    scan_id: str | None = None
+    missing_repeats: int = 0  # that were announced and never came, at slices that have a frame
+    open_ended: bool = False  # neither a count nor an end came, so more may have been scanned
+    doubts: list[str] = field(default_factory=list)  # why the store may hold frames of two scans
+    verdict: str | None = None  # "good", "review" or "repeat"; None for a store that is older than verdicts
+    reasons: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -89,4 +121,4 @@ def decode(header: Mapping[str, Any], parts: Sequence[Any] = ()) -> Published:
         return SliceMessage.decode(header, parts)
     kinds: dict[str, Any] = {"preview": PreviewMessage, "volume": VolumeMessage, "status": StatusMessage}
     kind, known = kinds[header["type"]], {**header, "image": bytes(parts[0]) if parts else b""}
-    return kind(**{field.name: known[field.name] for field in fields(kind)})
+    return kind(**_among(known, (each.name for each in fields(kind))))

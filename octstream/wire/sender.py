@@ -1,23 +1,26 @@
 """The scanner's end of the wire."""
 
-import secrets
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count as numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
-import msgpack
+import google_crc32c
 import numpy as np
-import zmq
 from numpy.typing import ArrayLike
 
 from octstream.model.errors import InputError
 from octstream.wire import messages
-from octstream.wire.keys import KeyPath, attach, secure_client
+from octstream.wire.keys import KeyPath
+from octstream.wire.outbox import Letter, Outbox
 
 Item = TypeVar("Item")
 
-WINDOW_MESSAGES, WINDOW_BYTES = 256, 64 * 2**20  # the most that may await a receipt
+WINDOW_MESSAGES, WINDOW_MIB = 256, 64  # the most that may await a receipt before a call blocks
+BUFFER_MIB = 256  # the same where no call may block: three seconds of a 200 kHz scanner, or a daemon's restart
+UNRECORDED_FRAMES = 4  # that may be on their way where no call may block
+MAX_SCANS = 64  # that are remembered without their `end`
 
 
 class DeliveryError(ConnectionError):
@@ -36,60 +39,162 @@ def paced(items: Iterable[Item], rate: float | None) -> Iterator[Item]:
         yield item
 
 
+@dataclass
+class _Scan:
+    """What has been sent of one acquisition."""
+
+    id: str
+    count: int | None = None
+    extent: int = 0  # one past the last index, whether it was sent or dropped
+    sent: dict[tuple[int, int], int] = field(default_factory=dict)  # the pixels' checksum, by index and repeat
+    has_gaps: bool = False
+    has_twins: bool = False  # a frame came twice
+
+    def is_over(self, frame: messages.Frame, checksum: int) -> bool:
+        """Whether this frame is of the next scan. After twins, the daemon must tell which scan they began."""
+        differs = self.sent.get((frame.index, frame.repeat), checksum) != checksum
+        recounted = None not in (frame.count, self.count) and frame.count != self.count
+        return recounted or (differs and (self.has_gaps or not self.has_twins))
+
+
 class Sender:
     """Sends frames to a daemon, and never drops one in silence. Use it from one thread at a time.
 
     Each message is kept until the daemon confirms that it is stored, and is sent again if the daemon restarts.
-    A call blocks while there is no daemon, or while 64 MiB await confirmation, and raises DeliveryError after
-    `timeout` seconds of that (None waits for ever). `key` is a client's file from `octstream keys`.
+
+    Parameters
+    ----------
+    url : str
+        The address to bind, which the daemon has as its `--source`.
+    timeout : float or None
+        Seconds without progress after which a call that waits raises DeliveryError. None waits for ever.
+    key : str or path, optional
+        A client's file from `octstream keys`.
+    block : bool
+        If true, `send` waits while there is no daemon or the buffer is full. If false, neither `send` nor `end` ever
+        waits: a frame that finds no room is dropped, and its volume shows it as missing. `flush` and `close` still
+        wait, and raise whatever has gone wrong.
+    buffer_mib : float, optional
+        The most that may await confirmation: 64, or 256 if `block` is false.
+
+    Attributes
+    ----------
+    dropped : int
+        How many frames have been dropped, which only happens if `block` is false.
+
+    Examples
+    --------
+    >>> with Sender("tcp://127.0.0.1:5555") as sender:  # doctest: +SKIP
+    ...     for index, bscan in enumerate(bscans):
+    ...         sender.send("eye-17", index, bscan, count=len(bscans), eye="OD")
+    ...     sender.end("eye-17")
     """
 
     def __init__(
-        self, url: str = messages.SOURCE_URL, *, timeout: float | None = 60, key: KeyPath | None = None
+        self,
+        url: str = messages.SOURCE_URL,
+        *,
+        timeout: float | None = 60,
+        key: KeyPath | None = None,
+        block: bool = True,
+        buffer_mib: float | None = None,
     ) -> None:
-        self.url, self.timeout = url, timeout
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.XPUB)
-        self._socket.set(zmq.XPUB_NODROP, 1)
-        self._socket.set(zmq.XPUB_VERBOSER, 1)
-        self._socket.sndhwm, self._socket.sndtimeo, self._socket.maxmsgsize = 16, 50, messages.MAX_HEADER
-        try:
-            secure_client(self._socket, key)
-            attach(self._socket, url, bind=True)
-        except BaseException:
-            self._context.destroy(linger=0)
-            raise
-        self._subscriptions = 0
-        self._confirms = False  # the daemon's XSUB socket sends receipts; a plain SUB cannot
-        self._receipts = numbers(secrets.randbits(62))
-        self._unconfirmed: dict[int, list[bytes]] = {}
-        self._unsent: dict[int, None] = {}  # in order
-        self._bytes = 0
-        self._refusals: list[str] = []
+        if buffer_mib is not None and not buffer_mib > 0:
+            raise InputError(f"buffer_mib must be above zero, not {buffer_mib}")
+        self.url, self.timeout, self.dropped = url, timeout, 0
+        self._block, self._budget = block, (buffer_mib or (WINDOW_MIB if block else BUFFER_MIB)) * 2**20
+        self._scans: dict[tuple[str, str | None, bool], _Scan] = {}  # by name, given id and `record`; latest last
+        self._outbox = Outbox(url, key)
+        if not block:
+            threading.Thread(target=_deliver, args=(self._outbox,), name="octstream-sender", daemon=True).start()
 
     def wait(self) -> None:
-        """Block until a daemon is connected. Sending does this by itself."""
-        self._until(lambda: self._subscriptions > 0)
+        """Block until a daemon is connected. Sending does this by itself, unless `block` is false."""
+        self._until(lambda: self._outbox.connected)
 
     def send(self, volume: str, index: int, frame: ArrayLike, **fields: Any) -> None:
-        """Send a copy of one B-scan. `fields` are the header's optional fields, such as `count` and `spacing_um`.
+        """Send a copy of one B-scan.
 
-        Raises InputError on a frame that the daemon would refuse.
+        Parameters
+        ----------
+        volume : str
+            The scan's name.
+        index : int
+            The slice's position in the volume, from 0.
+        frame : (depth, A-scan) array_like
+        **fields
+            The header's optional fields, such as `count`, `spacing_um`, `eye`, `time_ns`, `meta` and `record`.
+            Without a `scan_id`, the frames of one name share a new one until `end`, another `count`, or other pixels
+            at an index that was sent.
+
+        Raises
+        ------
+        InputError
+            On a frame that the daemon would refuse, or a field that does not exist.
+        DeliveryError
+            If the daemon takes nothing for `timeout` seconds, or has refused an earlier message.
         """
-        pixels = np.asarray(frame)
-        described = {
-            "volume": volume,
-            "index": index,
-            "shape": pixels.shape,
-            "dtype": messages.dtype_text(pixels.dtype),
-        }
-        self._post("bscan", fields | described, pixels.tobytes())
+        if unknown := sorted(fields.keys() - messages.OPTIONAL):
+            raise InputError(f"a frame has no field {unknown[0]!r}. Its fields are {', '.join(messages.OPTIONAL)}")
+        array = np.asarray(frame)
+        header = fields | {"volume": volume, "index": index}
+        header |= {"shape": array.shape, "dtype": messages.dtype_text(array.dtype)}
+        pixels = array.tobytes()
+        checked = self._letter("bscan", header, pixels)[0]
+        assert isinstance(checked, messages.Frame)
+        if self._block:
+            outbox = self._outbox
+            self._until(lambda: outbox.connected and len(outbox) < WINDOW_MESSAGES and outbox.bytes < self._budget)
 
-    def end(self, volume: str, count: int | None = None) -> None:
-        """Seal a volume. When this returns, the daemon has all its frames on the disk."""
-        self.flush()  # a frame that is sent again after the seal would start a new store
-        self._post("end", {"volume": volume, "count": count})
-        self.flush()
+        checksum, position = google_crc32c.value(pixels), (checked.index, checked.repeat)
+        scan = self._scan_of(checked, checksum)
+        if not self._block and not self._make_room(checked, scan):
+            self.dropped += 1
+            scan.has_gaps = True
+        else:
+            self._outbox.put(*self._letter("bscan", header | {"scan_id": scan.id}, pixels)[1:])
+            if checked.record:
+                scan.has_twins |= position in scan.sent
+                scan.sent[position] = checksum
+        if self._block:
+            self._until(lambda: not self._outbox.unsent)
+        else:
+            self._outbox.step()
+
+    def end(self, volume: str, count: int | None = None, *, scan_id: str | None = None) -> None:
+        """Seal a volume. When this returns, the daemon has all its frames on the disk, unless `block` is false.
+
+        Parameters
+        ----------
+        volume : str
+            The scan's name.
+        count : int, optional
+            Its number of slices, in place of the one that its frames gave.
+        scan_id : str, optional
+            Which scan of that name, if it is not the latest.
+
+        Raises
+        ------
+        DeliveryError
+            If the daemon does not answer, or no longer has every frame: its store was moved, say.
+        """
+        keys = [key for key, scan in self._scans.items() if key[0] == volume and scan_id in (None, scan.id)]
+        key = max(reversed(keys), key=lambda key: key[2], default=None)  # a recorded scan before the aiming after it
+        header: dict[str, Any] = {"volume": volume, "count": count, "scan_id": scan_id}
+        if key:
+            scan, record = self._scans[key], key[2]
+            header |= {"scan_id": scan.id, "record": record, "frames": len(scan.sent)}
+            if record and scan.has_gaps:
+                header["count"] = max((scan.count if count is None else count) or 0, scan.extent)
+        receipt, letter = self._letter("end", header)[1:]
+        if self._block or letter.record or self._outbox.connected:
+            self._outbox.put(receipt, letter)
+        if self._block:
+            self.flush()
+        else:
+            self._outbox.step()
+        if key:
+            del self._scans[key]
 
     def play(
         self,
@@ -100,11 +205,31 @@ class Sender:
         repeats: int = 1,
         **fields: Any,
     ) -> int:
-        """Send B-scans in order, at `rate` a second or flat out, and then seal the volume. Returns its slices.
+        """Send the B-scans of a new scan in order, and then seal it.
 
-        Each run of `repeats` B-scans was taken at one position. Give `count` if the number of slices is known.
+        Parameters
+        ----------
+        volume : str
+            The scan's name.
+        bscans : iterable of (depth, A-scan) array_like
+        rate : float, optional
+            B-scans a second. By default, as fast as the daemon takes them.
+        repeats : int
+            Each run of this many B-scans was taken at one position.
+        **fields
+            As for `send`. Give `count` if the number of slices is known.
+
+        Returns
+        -------
+        int
+            The slices that were sent.
         """
-        self.wait()
+        if "repeat" in fields or not isinstance(repeats, int | np.integer) or repeats < 1:
+            raise InputError("play numbers the repeats by itself: give it only repeats, a whole number above zero")
+        if fields.get("scan_id") is None:
+            fields["scan_id"] = messages.new_scan_id()
+        if self._block:
+            self.wait()
         sent = 0
         for frame in paced(bscans, rate):
             index, repeat = divmod(sent, repeats)
@@ -112,26 +237,21 @@ class Sender:
             self.send(volume, index, frame, **fields, **marks)
             sent += 1
         slices = -(-sent // repeats)
-        self.end(volume, max(slices, fields.get("count") or 0))
+        count = max(slices, fields.get("count") or 0) if fields.get("record") is not False else None
+        self.end(volume, count, scan_id=fields["scan_id"])
         return slices
 
     def flush(self) -> None:
         """Block until the daemon has stored all that was sent."""
-        self._until(lambda: not self._unconfirmed)
+        self._until(lambda: len(self._outbox) <= (0 if self._block else self._outbox.unrecorded))
 
     def close(self) -> None:
         """Flush, and release the port."""
-        if self._context.closed:
-            return
-        try:
-            self.flush()
-        except BaseException:
-            self._context.destroy(linger=0)
-            raise
-        began = time.monotonic()
-        self._context.destroy(linger=0 if self._confirms else -1 if self.timeout is None else int(1000 * self.timeout))
-        if not self._confirms and self.timeout and time.monotonic() - began > 0.99 * self.timeout:
-            raise DeliveryError(f"the subscriber on {self.url} did not take the last frames in {self.timeout:g} s")
+        if not self._outbox.closed:
+            try:
+                self.flush()
+            finally:
+                self._outbox.close()
 
     def __enter__(self) -> Self:
         return self
@@ -140,68 +260,67 @@ class Sender:
         if kind is None:
             self.close()
         else:
-            self._context.destroy(linger=1000 if self._subscriptions else 0)
+            self._outbox.close(1000 if self._outbox.connected else 0)
 
-    def _post(self, kind: str, fields: dict[str, Any], *payload: bytes) -> None:
-        receipt = next(self._receipts)
+    def _letter(
+        self, kind: str, header: Mapping[str, Any], *payload: bytes
+    ) -> tuple[messages.Frame | messages.End, int, Letter]:
+        """A message as the daemon will read it, its receipt, and its parts."""
+        if self._outbox.closed:
+            raise DeliveryError("this Sender has been closed")
+        receipt = next(self._outbox.receipts)
         try:
-            parts = [*messages.pack(kind, fields | {"receipt": receipt}), *payload]
+            parts = [*messages.pack(kind, {**header, "receipt": receipt}), *payload]
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"the header cannot be encoded: {error}") from None
-        messages.parse(messages.read_header(parts), payload)
-        self._until(
-            lambda: self._subscriptions > 0 and len(self._unconfirmed) < WINDOW_MESSAGES and self._bytes < WINDOW_BYTES
-        )
-        self._unconfirmed[receipt], self._unsent[receipt] = parts, None
-        self._bytes += len(parts[-1])
-        self._until(lambda: not self._unsent)
+        message = messages.parse(messages.read_header(parts), payload)
+        return message, receipt, Letter(parts, kind == "end" and message.record, message.record)
+
+    def _scan_of(self, frame: messages.Frame, checksum: int) -> _Scan:
+        scan = self._scans.pop(key := (frame.volume, frame.scan_id, frame.record), None)
+        if scan is None or (frame.scan_id is None and scan.is_over(frame, checksum)):
+            scan = _Scan(frame.scan_id or messages.new_scan_id())
+        self._scans[key] = scan
+        if len(self._scans) > MAX_SCANS:
+            del self._scans[next(iter(self._scans))]
+        scan.count, scan.extent = frame.count or scan.count, max(scan.extent, frame.index + 1)
+        return scan
+
+    def _make_room(self, frame: messages.Frame, scan: _Scan) -> bool:
+        """Unrecorded frames give way to any that is newer."""
+        outbox = self._outbox
+
+        def is_full() -> bool:
+            # A scan's first frame has room of its own, so that there is a store to show what is missing.
+            budget = self._budget if scan.sent or not frame.record else 2 * self._budget + frame.pixels.nbytes
+            return outbox.bytes >= budget or (not frame.record and outbox.unrecorded >= UNRECORDED_FRAMES)
+
+        if is_full():
+            outbox.step()
+        while is_full() and outbox.drop_unrecorded():
+            self.dropped += 1
+        return not is_full()
 
     def _until(self, done: Callable[[], bool]) -> None:
-        since, awaited = time.monotonic(), len(self._unconfirmed)
+        outbox = self._outbox
+        since, awaited = time.monotonic(), len(outbox)
         while True:
-            self._listen()
-            self._transmit()
-            if self._refusals:
-                refusals, self._refusals = self._refusals, []
+            busy = outbox.step()
+            if outbox.refusals:
+                refusals, outbox.refusals = outbox.refusals, []
                 raise DeliveryError(f"the daemon refused {len(refusals)} message(s): {refusals[0]}")
             if done():
                 return
-            if len(self._unconfirmed) < awaited:
-                since, awaited = time.monotonic(), len(self._unconfirmed)
+            if len(outbox) < awaited:
+                since, awaited = time.monotonic(), len(outbox)
             if self.timeout is not None and time.monotonic() - since > self.timeout:
-                who = "the daemon stored nothing" if self._subscriptions else "no daemon connected"
+                who = "the daemon stored nothing" if outbox.connected else "no daemon connected"
                 raise DeliveryError(f"{who} on {self.url} for {self.timeout:g} s; {awaited} message(s) are unconfirmed")
-            if not (self._unsent and self._subscriptions):
-                self._socket.poll(50)
+            if not busy:
+                outbox.wait()
 
-    def _listen(self) -> None:
-        while self._socket.poll(0):
-            message = self._socket.recv(copy=False)
-            kind, body = message.bytes[:1], message.bytes[1:]
-            if kind == b"\x01":
-                self._subscriptions += 1
-                if message.get("Socket-Type") == "XSUB":
-                    self._confirms, self._unsent = True, dict.fromkeys(self._unconfirmed)
-            elif kind == b"\x00":
-                self._subscriptions = max(self._subscriptions - 1, 0)
-            elif kind == messages.RECEIPT:
-                receipt, refusal = msgpack.unpackb(body)
-                if refusal and receipt in self._unconfirmed:
-                    self._refusals.append(refusal)
-                self._forget(receipt)
 
-    def _transmit(self) -> None:
-        while self._unsent and self._subscriptions:
-            receipt = next(iter(self._unsent))
-            try:
-                self._socket.send_multipart(self._unconfirmed[receipt], copy=False)
-            except zmq.Again:
-                return
-            del self._unsent[receipt]
-            if not self._confirms:
-                self._forget(receipt)
-
-    def _forget(self, receipt: int) -> None:
-        self._unsent.pop(receipt, None)
-        if parts := self._unconfirmed.pop(receipt, None):
-            self._bytes -= len(parts[-1])
+def _deliver(outbox: Outbox) -> None:
+    """Goes on between the calls of a Sender that may not block. It always pauses, so that a call gets its turn."""
+    while not outbox.closed:
+        time.sleep(0.001 if outbox.step() or (outbox.unsent and outbox.connected) else 0.02)

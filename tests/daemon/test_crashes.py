@@ -5,36 +5,14 @@ import random
 import signal
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
 
 import octstream
+from tests import patches
 from tests.rig import Daemon, assert_equals_offline, retina, wait_for
-
-NO_WORK = """
-import time
-from octstream.pipeline.job import Job
-from octstream.pipeline import warm_up
-Job.compute, warm_up.warm_up = lambda *_: time.sleep(1000), lambda *_: None
-"""
-NO_SYNC = """
-from octstream.daemon.keeper import Keeper
-Keeper._round = lambda _: None
-"""
-# Notes what each fsync has put on the disk, and stops syncing for good once a file named `cut` exists.
-WITNESS = """
-import os, time
-fsync, folder = os.fsync, os.environ["WITNESS"]
-def witnessed(descriptor):
-    while os.path.exists(folder + "/cut"):
-        time.sleep(1)
-    seen = os.fstat(descriptor)
-    fsync(descriptor)
-    with open(folder + "/synced", "a") as notes:
-        notes.write(f"{seen.st_ino} {seen.st_mtime_ns}\\n")
-os.fsync = witnessed
-"""
 
 
 def unsynced(folder, store):
@@ -62,8 +40,8 @@ def test_kill_after_kill_loses_nothing_that_a_sender_sent(tmp_path):
         expected = octstream.enhance(volume)
         for _ in range(4):
             allowed.release(25)
-            daemon.until("slice")
-            time.sleep(chance.uniform(0, 0.1))
+            for _ in range(chance.randint(1, 12)):
+                daemon.until("slice")
             daemon.kill()
             stored = octstream.open(daemon.store / "eye.ome.zarr")
             for index in stored.held():
@@ -92,7 +70,7 @@ def test_a_late_frame_that_no_sync_saw_still_changes_its_neighbours(tmp_path):
             daemon.send("eye", index, retina()[index], count=7)
         wait_for(lambda: path.exists() and octstream.open(path).state.tolist() == [2, 2, 2, 0, 2, 2, 2])
         daemon.kill()
-        daemon.prelude = NO_WORK + NO_SYNC
+        daemon.patches = [patches.no_work, patches.no_sync]
         daemon.start()
         daemon.send("eye", 3, retina()[3], count=7)
         daemon.status(received=1)
@@ -101,7 +79,7 @@ def test_a_late_frame_that_no_sync_saw_still_changes_its_neighbours(tmp_path):
 
         # The silence counts across the restart, and the volume keeps the strength that it began with.
         os.utime(path / "raw/0", (time.time() - 600,) * 2)
-        daemon.prelude, daemon.options = "", ["--idle", "500"]
+        daemon.patches, daemon.options = [], ["--idle", "500"]
         daemon.start()
         wait_for(lambda: octstream.open(path).attributes["state"] == "complete")
     assert_equals_offline(path, retina()[:7], strength=0.5)
@@ -110,7 +88,7 @@ def test_a_late_frame_that_no_sync_saw_still_changes_its_neighbours(tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="folders cannot be synced")
 def test_a_power_cut_takes_only_what_came_after_the_last_sync(tmp_path):
     path = tmp_path / "scans/cut.ome.zarr"
-    with Daemon(tmp_path, "--idle", 1000, prelude=WITNESS, env={"WITNESS": str(tmp_path)}) as daemon:
+    with Daemon(tmp_path, "--idle", 1000, patches=[partial(patches.witness_syncs, tmp_path)]) as daemon:
         daemon.send("whole", 0, retina()[5], repeat=1, repeats=2, time_ns=1)
         daemon.scan("whole", retina()[:5], time_ns=2)
         assert unsynced(tmp_path, daemon.store / "whole.ome.zarr") == []
@@ -128,7 +106,7 @@ def test_a_power_cut_takes_only_what_came_after_the_last_sync(tmp_path):
         for number, file in enumerate(torn):  # file systems leave them empty, or of full size and blank
             file.write_bytes(bytes(file.stat().st_size * (number % 2)))
 
-        daemon.prelude = ""
+        daemon.patches = []
         daemon.start()
         daemon.end("cut", 12)
         assert daemon.until("volume").items() >= {"state": "incomplete", "missing": 6, "failed": 0}.items()
@@ -141,21 +119,16 @@ def test_a_power_cut_takes_only_what_came_after_the_last_sync(tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="signals")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stop_stores_all_that_came_and_leaves_the_volume_open(tmp_path, stop):
-    slow_disk = """
-import time
-from octstream.store.writer import VolumeWriter
-add_frame = VolumeWriter.add_frame
-VolumeWriter.add_frame = lambda *given, **named: time.sleep(0.05) or add_frame(*given, **named)
-"""
-    with Daemon(tmp_path, "--idle", 1000, prelude=slow_disk) as daemon:
+    with Daemon(tmp_path, "--idle", 1000, patches=[patches.store_only_when_stopping]) as daemon:
         for index in range(10):
             daemon.send("eye", index, retina()[index])
-        wait_for((daemon.store / "eye.ome.zarr").exists)
+        wait_for(lambda: daemon.metric('stage_seconds_count{stage="receive"}') == 10)
         daemon.process.send_signal(stop)
         assert daemon.process.wait(60) == 0
         stored = octstream.open(daemon.store / "eye.ome.zarr")
         assert (list(stored.held()), stored.attributes["state"]) == (list(range(10)), "open")
         assert "Traceback" not in daemon.log.read_text()
+        daemon.patches = []
         daemon.start()
         assert daemon.scan("eye", retina(), [9, 10, 11])["path"] == "eye.ome.zarr"
     assert_equals_offline(daemon.store / "eye.ome.zarr", retina())
@@ -168,12 +141,13 @@ def test_a_volume_that_a_restart_finishes_at_once_is_still_heard(tmp_path):
         wait_for(lambda: path.exists() and octstream.open(path).state[0] == 2)
         daemon.kill()
         daemon.options = ["--idle", "0.01"]
-        daemon.prelude = "from octstream.daemon import keeper\nkeeper.RECONNECT_S *= 2  # for a loaded machine"
+        daemon.patches = [partial(patches.announce_after, tmp_path / "reconnected")]
         daemon.subscriber.disconnect(daemon.publish)
         daemon.launch()
         wait_for(lambda: daemon.logged("sealed without"))
-        time.sleep(0.4)  # ZeroMQ waits up to 0.2 s between attempts
         daemon.subscriber.connect(daemon.publish)
+        assert daemon.status(healthy=True)["complete"] == 0
+        (tmp_path / "reconnected").touch()
         assert daemon.until("volume")["state"] == "complete"
 
 
@@ -188,17 +162,13 @@ def test_silence_seals_a_volume_and_its_name_then_starts_another(tmp_path):
 
 
 def test_a_start_looks_at_no_finished_store_and_survives_a_damaged_one(tmp_path):
-    spy = """
-import sys
-sys.addaudithook(lambda event, given: event in ("open", "os.scandir", "os.listdir") and print("looked at", given[0]))
-"""
     with Daemon(tmp_path, env={"PYTHONUNBUFFERED": "1"}) as daemon:
         daemon.scan("finished", retina()[:2])
         daemon.send("damaged", 0, retina()[0])
         daemon.status(received=3)
         daemon.kill()
         (daemon.store / "damaged.ome.zarr/zarr.json").write_bytes(b"")
-        daemon.prelude = spy
+        daemon.patches = [patches.print_what_is_opened]
         daemon.start()
         looked = [line for line in daemon.log.read_text().splitlines() if line.startswith("looked at")]
         assert any("damaged.ome.zarr" in line for line in looked)

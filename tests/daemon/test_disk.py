@@ -3,26 +3,15 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import psutil
 import pytest
 
 import octstream
+from tests import patches
 from tests.rig import Daemon, assert_equals_offline, retina, wait_for
-
-# Stands in for a failing or read-only device: the call named in the file `fault` fails with the code given there.
-FAULTS = """
-import errno, os, pathlib
-def failing(name):
-    call, fault = getattr(os, name), pathlib.Path(os.environ["FAULT"])
-    def checked(*given, **named):
-        if fault.exists() and (words := fault.read_text().split())[:1] == [name]:
-            raise OSError(code := getattr(errno, words[1]), os.strerror(code))
-        return call(*given, **named)
-    setattr(os, name, checked)
-failing("fsync"), failing("open")
-"""
 
 
 @pytest.fixture
@@ -87,7 +76,7 @@ def test_writes_that_are_cut_short(tmp_path):
 @pytest.mark.parametrize(("fault", "cause"), [("fsync EIO", "Input/output error"), ("open EROFS", "Read-only")])
 def test_a_failing_or_read_only_disk(tmp_path, fault, cause):
     flag = tmp_path / "fault"
-    with Daemon(tmp_path, prelude=FAULTS, env={"FAULT": str(flag)}) as daemon:
+    with Daemon(tmp_path, patches=[partial(patches.failing_disk, flag)]) as daemon:
         ride_out(daemon, lambda: flag.write_text(fault), lambda: flag.write_text(""), cause)
 
 

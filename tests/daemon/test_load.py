@@ -1,37 +1,18 @@
 """Overload, long runs, slow subscribers and a failing kernel."""
 
 import sys
-import time
+from functools import partial
+from pathlib import Path
 
 import msgpack
 import numpy as np
+import pytest
 import zmq
 
 import octstream
-from octstream.wire.sender import paced
+from tests.patches import copy_frames, no_flush
 from tests.rig import Daemon, retina, wait_for
 
-# Where only the daemon's own part matters, a slice is a copy of its frame.
-COPY = """
-import os, time
-import numpy as np
-from octstream.pipeline.job import Job
-from octstream.pipeline import warm_up
-from octstream.model.outputs import Slice
-start = Job.__init__
-def remember(self, recipe, acquisition, frames):
-    start(self, recipe, acquisition, frames)
-    self.source = frames
-def compute(self, index):
-    if os.path.exists(os.environ.get("SLOW", "")):
-        time.sleep(0.05)
-    frame = self.source.read(index)[0]
-    if frame[0, 0] == 255:
-        raise FloatingPointError("the kernel failed")
-    rows = np.zeros((8, frame.shape[1]), np.float32)
-    return Slice(enhanced=frame, boundaries=rows, labels=np.zeros(frame.shape, np.uint8))
-Job.__init__, Job.compute, warm_up.warm_up = remember, compute, lambda *_: None
-"""
 TINY = np.zeros((16, 16), np.uint8)
 
 
@@ -41,18 +22,21 @@ def footprint(daemon):
     return np.array([daemon.process.memory_info().rss / 1e6, daemon.process.num_threads(), handles])
 
 
+def peak_memory(daemon):
+    if sys.platform == "win32":
+        return daemon.process.memory_info().peak_wset
+    return 1024 * int(Path(f"/proc/{daemon.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def test_frames_faster_than_they_are_enhanced(tmp_path):
     (slow := tmp_path / "slow").touch()
     frames = np.random.default_rng(0).integers(0, 255, (1000, 32, 32), np.uint8)
-    with Daemon(
-        tmp_path, "--threads", 2, prelude=COPY, env={"SLOW": str(slow)}, topics=("volume", "preview")
-    ) as daemon:
-        for index in paced(range(1000), 300):
+    with Daemon(tmp_path, "--threads", 2, patches=[partial(copy_frames, slow)], topics=("volume", "preview")) as daemon:
+        for index in range(1000):
             daemon.send("rush", index, frames[index], count=1000)
-        daemon.until("preview", index=999)
-        assert daemon.status()["backlog"] > 0 and daemon.metric("backlog_slices") > 0
-        shown = [header["index"] for header in daemon.heard if header["type"] == "preview"]
-        assert len({index // 250 for index in shown}) == 4
+            if index % 250 == 249:  # the picture follows the scanner, though no slice is being finished
+                daemon.until("preview", index=index)
+        assert daemon.status(received=1000)["backlog"] == daemon.metric("backlog_slices") == 1000
         slow.unlink()
         daemon.end("rush", 1000)
         assert daemon.until("volume")["state"] == "complete"
@@ -62,8 +46,7 @@ def test_frames_faster_than_they_are_enhanced(tmp_path):
 
 
 def test_a_long_volume_and_many_volumes_leave_no_trace(tmp_path):
-    no_flush = "os.fsync = lambda _: None"  # 50,000 of them would take minutes on a slow disk
-    with Daemon(tmp_path, prelude=COPY + no_flush, topics=("volume",)) as daemon:
+    with Daemon(tmp_path, patches=[copy_frames, no_flush], topics=("volume",)) as daemon:
         daemon.scan("warm", [TINY] * 1000)
         before = footprint(daemon)
         for index in range(10_000):
@@ -79,30 +62,28 @@ def test_a_long_volume_and_many_volumes_leave_no_trace(tmp_path):
 
 
 def test_a_burst_from_a_plain_pub_socket_is_not_lost(tmp_path):
-    with Daemon(tmp_path, scanner=False, prelude=COPY, topics=("volume",)) as daemon:
+    with Daemon(tmp_path, scanner=False, patches=[copy_frames], topics=("volume",)) as daemon:
         daemon.scanner = daemon.context.socket(zmq.PUB)
         daemon.scanner.bind(daemon.source)
         wait_for(lambda: daemon.send("hello", 0, TINY) or daemon.metric("frames_received_total"))
         assert daemon.scan("burst", np.zeros((480, 256, 256), np.uint8))["missing"] == 0
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="it keeps no peak of memory")
 def test_large_frames_and_a_stalled_subscriber_keep_memory_flat(tmp_path):
     frame = np.zeros((1024, 2048), np.uint8)
-    with Daemon(tmp_path, "--threads", 2, prelude=COPY, topics=("volume",)) as daemon:
+    with Daemon(tmp_path, "--threads", 2, patches=[copy_frames], topics=("volume",)) as daemon:
         stalled = daemon.context.socket(zmq.SUB)
         stalled.rcvhwm, stalled.rcvtimeo = 1, 60_000
         stalled.subscribe("")
         stalled.connect(daemon.publish)
         assert stalled.poll(60_000)
-        before, peak = daemon.process.memory_info().rss, 0
+        before = peak_memory(daemon)
         for index in range(150):  # 315 MB of frames, and twice that of slices
             daemon.send("large", index, frame, count=150)
         daemon.end("large", 150)
-        while not daemon.metric("volumes_complete_total"):
-            peak = max(peak, daemon.process.memory_info().rss)
-            time.sleep(0.01)
-        assert peak - before < 300e6
         assert daemon.until("volume")["state"] == "complete"
+        assert peak_memory(daemon) - before < 300e6
         while msgpack.unpackb(stalled.recv_multipart()[1]).get("complete") != 1:  # it is served again once it reads
             pass
 
@@ -110,7 +91,7 @@ def test_large_frames_and_a_stalled_subscriber_keep_memory_flat(tmp_path):
 def test_a_kernel_that_raises_leaves_one_slice_raw(tmp_path):
     frames = np.minimum(retina(), 254)
     frames[4, 0, 0] = 255
-    with Daemon(tmp_path, prelude=COPY) as daemon:
+    with Daemon(tmp_path, patches=[copy_frames]) as daemon:
         done = daemon.scan("eye", frames)
         assert done.items() >= {"state": "incomplete", "missing": 0, "failed": 1}.items()
         stored = octstream.open(daemon.store / done["path"])

@@ -14,6 +14,8 @@ from PIL import Image
 import octstream
 from tests.rig import Daemon, assert_equals_offline, retina, wait_for
 
+NODES = "0", "boundaries", "labels/layers/0", "confidence", "labels/fluid/0"  # in their order on the wire
+
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
@@ -44,7 +46,7 @@ def test_a_live_volume_equals_the_offline_one(daemon):
     assert {header["index"] for header in slices(daemon, "live")} == set(range(12))
     for index, header in {header["index"]: header for header in slices(daemon, "live")}.items():
         assert (header["shape"], header["dtype"]) == ([96, 64], "uint8")
-        assert header["parts"] == [root[node][index].tobytes() for node in ("0", "boundaries", "labels/layers/0")]
+        assert header["parts"] == [root[node][index].tobytes() for node in NODES]
 
     listed = daemon.get("/api/volumes")[1]
     assert json.loads(listed)[0].items() >= {"volume": "live", "state": "complete", "count": 12, "missing": 0}.items()

@@ -7,7 +7,7 @@ import zarr
 from ome_zarr_models.v05 import Image, ImageLabel
 
 import octstream
-from octstream.model.outputs import Slice
+from octstream.model.outputs import OUTPUTS, Slice
 from octstream.model.scan import Acquisition
 from octstream.pipeline.stack import Stack
 from octstream.store.whole import write_volume
@@ -28,6 +28,8 @@ def write(path, dtype="uint8", repeats=1, acquisition=None, **options):
             enhanced=random.integers(0, 100, (16, width)).astype(dtype),
             boundaries=random.random((8, width), np.float32),
             labels=random.integers(0, 9, (16, width), np.uint8),
+            confidence=random.random((8, width), np.float32),
+            fluid=random.integers(0, 4, (16, width), np.uint8),
             notes={"left_out": [index]} if index else {},
         )
         for index in range(3)
@@ -47,8 +49,8 @@ def test_zarr_reads_what_was_written(tmp_path, dtype):
     np.testing.assert_array_equal(root["raw/0"], raw[::2])
     np.testing.assert_array_equal(root["repeats/frames"], raw.reshape(3, 2, 16, 20))
     np.testing.assert_array_equal(root["repeats/received"], np.ones((3, 2)))
-    for node, field in {"0": "enhanced", "boundaries": "boundaries", "labels/layers/0": "labels"}.items():
-        np.testing.assert_array_equal(root[node], [getattr(done, field) for done in made])
+    for field, output in OUTPUTS.items():
+        np.testing.assert_array_equal(root[output.node], [getattr(done, field) for done in made])
     assert root["0"].dtype.name == np.dtype(dtype).name
     assert root["state"][:].tolist() == [2, 2, 2]
     assert json.loads(root["notes"][:][2]) == {"left_out": [2]}
@@ -60,7 +62,7 @@ def test_an_independent_validator_accepts_the_store(tmp_path, spacing_um):
     write(tmp_path / "a", acquisition=Acquisition(2, spacing_um))
     root = zarr.open_group(tmp_path / "a", mode="r")
     image, raw = Image.from_zarr(root), Image.from_zarr(root["raw"])
-    assert image.labels.attributes.ome.labels == ["layers"]
+    assert image.labels.attributes.ome.labels == ["layers", "fluid"]
     assert len(ImageLabel.from_zarr(root["labels/layers"]).attributes.ome.image_label.colors) == 9
     across = [
         each.attributes.ome.multiscales[0].datasets[0].coordinateTransformations[0].scale[2] for each in (image, raw)

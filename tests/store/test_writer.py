@@ -28,7 +28,10 @@ def compute(store, index):
     """A slice that shows exactly which frames went into it."""
     used = [int(each[0, 0]) for near in window(store, index) for each in store.read(near).values()]
     enhanced = np.pad(np.array(used, np.uint8), (0, 256 - len(used))).reshape(16, 16)
-    return Slice(enhanced=enhanced, boundaries=np.zeros((8, 16), np.float32), labels=frame(0, 0), notes={"used": used})
+    rows = enhanced[:8].astype(np.float32)
+    return Slice(
+        enhanced=enhanced, boundaries=rows, labels=enhanced, confidence=rows, fluid=enhanced, notes={"used": used}
+    )
 
 
 def create(path):

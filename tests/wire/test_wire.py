@@ -13,19 +13,6 @@ from octstream.model.scan import Acquisition
 from octstream.wire import messages
 
 GOOD = {"v": 1, "type": "bscan", "volume": "a", "index": 3, "shape": [16, 20], "dtype": "uint8"}
-OPTIONAL = [
-    "count",
-    "axes",
-    "spacing_um",
-    "upsample",
-    "scale",
-    "range",
-    "pattern",
-    "repeat",
-    "repeats",
-    "time_ns",
-    "meta",
-]
 
 
 def parse(header, *payload):
@@ -52,7 +39,10 @@ def test_a_full_header_becomes_a_typed_frame():
         ({"volume": 5}, "volume must be text"),
         ({"index": -1}, "index must be"),
         ({"index": True}, "index must be"),
-        ({"index": 100_001}, "index must be"),
+        ({"index": 100_000}, "index must be"),
+        ({"scan_id": 7}, "scan_id must be"),
+        ({"record": 0}, "record must be"),
+        ({"eye": "left"}, "eye must be"),
         ({"count": 100_001}, "count must be"),
         ({"shape": [8, 40]}, "two sides"),
         ({"shape": [16_384, 16_384]}, "at most"),
@@ -85,7 +75,7 @@ values = st.recursive(
 )
 
 
-@given(st.dictionaries(st.sampled_from([*GOOD, *OPTIONAL]), values, max_size=2))
+@given(st.dictionaries(st.sampled_from([*GOOD, *messages.OPTIONAL]), values, max_size=2))
 def test_any_field_is_parsed_or_refused(change):
     try:
         message = parse(GOOD | change, bytes(320))

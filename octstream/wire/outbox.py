@@ -1,0 +1,138 @@
+"""A scanner's socket, and the messages that await the daemon's receipt. Only `wait` ever blocks."""
+
+import secrets
+import threading
+from dataclasses import dataclass
+from itertools import count
+
+import msgpack
+import zmq
+
+from octstream.wire import messages
+from octstream.wire.keys import KeyPath, attach, secure_client
+
+STEP_RECEIPTS, STEP_MESSAGES = 32, 3  # the work of one `step`, which an acquisition loop may have to wait for
+
+
+@dataclass(frozen=True)
+class Letter:
+    parts: list[bytes]
+    is_end: bool
+    record: bool
+
+    @property
+    def size(self) -> int:
+        return 512 + sum(map(len, self.parts))
+
+
+class Outbox:
+    """Any thread may call it."""
+
+    def __init__(self, url: str, key: KeyPath | None) -> None:
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.XPUB)
+        self._socket.set(zmq.XPUB_NODROP, 1)
+        self._socket.set(zmq.XPUB_VERBOSER, 1)
+        self._socket.sndhwm, self._socket.maxmsgsize = 16, messages.MAX_HEADER
+        try:
+            secure_client(self._socket, key)
+            attach(self._socket, url, bind=True)
+        except BaseException:
+            self._context.destroy(linger=0)
+            raise
+        zmq.Frame(bytes(zmq.COPY_THRESHOLD), copy=False)  # the first starts a thread of pyzmq's: not in a frame's time
+        self._lock = threading.Lock()
+        self._letters: dict[int, Letter] = {}  # by receipt, in order
+        self._unsent: dict[int, None] = {}  # likewise
+        self._unrecorded: dict[int, None] = {}  # likewise
+        self._listeners = 0  # of every topic: the daemon, and any plain SUB
+        self.receipts = count(secrets.randbits(62))
+        self.connected = False
+        self.bytes = 0
+        self.refusals: list[str] = []
+
+    def __len__(self) -> int:
+        return len(self._letters)
+
+    @property
+    def unsent(self) -> int:
+        return len(self._unsent)
+
+    @property
+    def unrecorded(self) -> int:
+        return len(self._unrecorded)
+
+    @property
+    def closed(self) -> bool:
+        return self._context.closed
+
+    def put(self, receipt: int, letter: Letter) -> None:
+        with self._lock:
+            self._letters[receipt], self._unsent[receipt] = letter, None
+            if not letter.record:
+                self._unrecorded[receipt] = None
+            self.bytes += letter.size
+
+    def drop_unrecorded(self) -> bool:
+        """Take back the oldest unrecorded frame that has not left. False if there is none."""
+        with self._lock:
+            receipt = next((receipt for receipt in self._unrecorded if receipt in self._unsent), None)
+            return receipt is not None and self._forget(receipt)
+
+    def step(self) -> bool:
+        """Take in a few receipts, and send a few messages. Returns whether there was anything to do."""
+        with self._lock:
+            if self.closed:
+                return False
+            heard = 0
+            while heard < STEP_RECEIPTS and self._socket.get(zmq.EVENTS) & zmq.POLLIN:
+                self._hear(self._socket.recv(copy=False))
+                heard += 1
+            return bool(sum(self._send_next() for _ in range(STEP_MESSAGES)) or heard)
+
+    def wait(self) -> None:
+        """For a moment, or until there is something to do. ZeroMQ does not signal that there is room again."""
+        with self._lock:
+            self._socket.poll(2 if self._unsent and self.connected else 50)
+
+    def close(self, linger_ms: int = 0) -> None:
+        with self._lock:
+            self._context.destroy(linger=linger_ms)
+
+    def _hear(self, message: zmq.Frame) -> None:
+        kind, body = message.bytes[:1], message.bytes[1:]
+        if kind == messages.RECEIPT:
+            receipt, refusal = msgpack.unpackb(body)
+            if self._forget(receipt) and refusal:
+                self.refusals.append(refusal)
+        elif body:  # a monitor of some topics
+            pass
+        elif kind == b"\x00":  # which listener has left is not told: if it was the daemon, no receipts will come
+            self._listeners = max(self._listeners - 1, 0)
+            self.connected &= self._listeners > 0
+        elif kind == b"\x01":
+            self._listeners += 1
+            if message.get("Socket-Type") == "XSUB":  # a plain SUB is no daemon, since it can confirm nothing
+                for receipt in self._unrecorded.keys() - self._unsent.keys():  # too old to aim by
+                    self._forget(receipt)
+                self.connected, self._unsent = True, dict.fromkeys(self._letters)
+
+    def _send_next(self) -> bool:
+        if not (self._unsent and self.connected):
+            return False
+        letter = self._letters[receipt := next(iter(self._unsent))]
+        if letter.is_end and receipt != next(iter(self._letters)):
+            return False  # a frame that is sent again after the seal would start a new store
+        try:
+            self._socket.send_multipart(letter.parts, zmq.DONTWAIT, copy=False)
+        except zmq.Again:
+            return False
+        del self._unsent[receipt]
+        return True
+
+    def _forget(self, receipt: int) -> bool:
+        self._unsent.pop(receipt, None)
+        self._unrecorded.pop(receipt, None)
+        if letter := self._letters.pop(receipt, None):
+            self.bytes -= letter.size
+        return letter is not None
