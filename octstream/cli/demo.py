@@ -70,6 +70,6 @@ def _scan(service: "Service", volumes: int, slices: int, rate: float | None) -> 
             scan(sender, name := f"phantom-{number + 1}", patient(number, slices), rate=rate)
     while (last := next(each for each in service.volumes() if each["volume"] == name))["state"] == "open":
         time.sleep(0.1)
-    click.echo(f"{last['count']} slices, {last['state']}: {service.archive.folder / last['path']}")
+    click.echo(f"{last['count']} slices, {last['state']}: {service.stores.folder / last['path']}")
     if rate:
         click.echo(f"The scanner is done. The viewer stays at {service.web.url} until Ctrl-C.")

@@ -48,25 +48,25 @@ class Service:
         self._threads = Threads(lambda: self._stop_asked)
         self.metrics, self._inbox, self._scheduler = Metrics(), Inbox(), Scheduler()
         with ExitStack() as resources:
-            self.archive = StoreFolder(settings.store)
-            resources.callback(self.archive.close)
+            self.stores = StoreFolder(settings.store)
+            resources.callback(self.stores.close)
             self.web = resources.enter_context(WebServer(settings.http, settings.token_file, settings.allow_host))
             resources.callback((context := zmq.Context()).destroy)
             if allow := AllowList(context, settings.keys) if settings.keys else None:
                 resources.callback(allow.close)
-            self._publisher = Publisher(context, settings.publish, self.archive, allow)
+            self._publisher = Publisher(context, settings.publish, self.stores, allow)
             resources.callback(self._publisher.close)
             source_allow = None if settings.plain_source else allow
             self._source = open_source(
-                settings.source, context, self.archive.folder, pull=settings.pull, allow=source_allow
+                settings.source, context, self.stores.folder, pull=settings.pull, allow=source_allow
             )
             resources.callback(self._source.close)
 
             self.previews = Previews(self._publisher, self.metrics)
             warn_bytes = settings.warn_free_gb * 1e9
-            self._keeper = Keeper(self.archive, self._scheduler, self._publisher, self.metrics, warn_bytes)
+            self._keeper = Keeper(self.stores, self._scheduler, self._publisher, self.metrics, warn_bytes)
             parts = self._inbox, self._scheduler, self.previews, self.metrics, self._keeper.wake
-            self._recorder = Recorder(self.archive, recipe, settings.idle, *parts)
+            self._recorder = Recorder(self.stores, recipe, settings.idle, *parts)
             self._recorder.resume()
             self._resources = resources.pop_all()
         self.status = self._sample()  # the fields of the last `status` message
@@ -76,7 +76,7 @@ class Service:
 
     def volumes(self) -> list[dict[str, Any]]:
         """The fields of a `volume` message for each store, newest first."""
-        return Catalogue(self.archive.folder).volumes()
+        return Catalogue(self.stores.folder).volumes()
 
     def stop(self) -> None:
         """Safe in a signal handler, since it takes no lock."""
@@ -87,7 +87,7 @@ class Service:
         deafen, drain, rest = threading.Event(), threading.Event(), threading.Event()
         workers: list[threading.Thread] = []
         with self._threads, self._resources:
-            http = self._threads.start("http", lambda: self._monitor.serve(self.web, self.archive.folder))
+            http = self._threads.start("http", lambda: self._monitor.serve(self.web, self.stores.folder))
             receiver = self._threads.start("receiver", lambda: self._receive(deafen))
             recorder = self._threads.start("recorder", lambda: self._recorder.run(drain))
             keeper = self._threads.start("keeper", lambda: self._keeper.run(rest))
@@ -129,7 +129,7 @@ class Service:
         self.ready.set()
         systemd.notify("READY=1")
         where = {"viewer": self.web.url, "source": self.settings.source, "publish": self.settings.publish}
-        log.info("ready", **where, store=str(self.archive.folder), method=self._recipe.method, threads=threads)
+        log.info("ready", **where, store=str(self.stores.folder), method=self._recipe.method, threads=threads)
         return workers
 
     def _receive(self, stop: threading.Event) -> None:
