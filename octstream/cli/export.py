@@ -13,8 +13,12 @@ from octstream.cli import options
 @click.argument("output", type=options.PATH)
 @click.option("--what", metavar="CONTENT", help="One of the contents above.  [default: the first that suits OUTPUT]")
 @click.option(
-    "--layer", default="retina", metavar="NAME", help="For a thickness map: nfl, gcl_ipl, inl, opl, onl_is, os or rpe."
+    "--layer",
+    metavar="LAYER|TOP:BOTTOM",
+    help="For enface or thickness: retina, gcc, nfl, gcl_ipl, inl, opl, onl_is, os or rpe, or two boundaries with any "
+    "offsets in µm or px, such as ilm+10:ipl_inl.",
 )
+@click.option("--projection", type=click.Choice(["mean", "max", "min"]), help="For enface.  [default: mean]")
 @options.spacing
 @options.overwrite
 def export(store: Path, output: Path, what: str | None, **settings: Any) -> None:
@@ -25,8 +29,10 @@ def export(store: Path, output: Path, what: str | None, **settings: Any) -> None
     enhanced    .dcm .tif .npy
     raw         .dcm .tif .npy
     labels      .tif .npy
-    boundaries  .csv
-    enface      .png .tif .npy
+    fluid       .tif .npy
+    boundaries  .csv .npy
+    confidence  .csv .npy
+    enface      .png .tif .npy (the whole depth, or a layer)
     thickness   .csv (every layer), .png .tif .npy (a map of one)
     """
     from octstream.files.export import export

@@ -76,6 +76,10 @@ class Slab:
             raise InputError(f"the slab {name} is empty. Name its inner side first; offsets count toward the choroid")
         return cls(name, top, bottom)
 
+    @property
+    def needs_spacing(self) -> bool:
+        return any(edge.offset and edge.in_um for edge in (self.top, self.bottom))
+
     def thickness(self, boundaries: np.ndarray, depth_um: float | None) -> np.ndarray:
         """Along each A-scan of (8, ..., A-scan) rows, in µm or else in pixels. NaN where not found, or crossed."""
         top, bottom, way = self._sides(boundaries, depth_um)
