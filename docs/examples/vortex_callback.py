@@ -13,10 +13,12 @@ def streaming(endpoint, url="tcp://127.0.0.1:5555", **fields):
     run, number, count, jobs = time.strftime("vortex-%Y%m%d-%H%M%S"), 1, None, []
     fields |= {"axes": "ascan,depth", "scale": "log"}  # vortex gives int8 decibels
 
-    # The engine must never wait, so its callbacks only copy, and another thread sends.
+    # The engine must never wait for the daemon, so its callbacks only copy, and another thread sends.
     def on_bscans(indices):
         nonlocal count
         with endpoint.tensor as volume:  # (B-scan, A-scan, depth), which the next sweep overwrites
+            if hasattr(endpoint, "stream"):  # behind a GPU, the callback comes when the copy is only queued
+                endpoint.stream.synchronize()
             count = len(volume)
             for index in indices:
                 bscan = volume[index].copy()

@@ -1,8 +1,9 @@
 """Enhance a stream that is not stored. A slice's window is the last few frames of its line, so it waits for none."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,37 @@ from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
+from octstream.prepare.sweeps import is_odd
+from octstream.prepare.window import has_neighbours
 
 MAX_LINES = 16  # that a scanner may go round, each with a window of its own
 FRESH_S = 1.0  # after a longer pause the eye may be another's, and the window starts again
 _APART = 2**40  # the places of two lines' frames, so that no window holds both
+
+
+class Line(NamedTuple):
+    number: int  # the same for frames that show the same tissue
+    backward: bool
+
+
+class Lines:
+    """Tells which frames of a stream belong together, from the place of each. It must be shown them all."""
+
+    def __init__(self, acquisition: Acquisition) -> None:
+        goes_on = has_neighbours(acquisition) or acquisition.pattern == "circle"
+        self._steps, self._bidirectional = (0, -1, 1) if goes_on else (0,), acquisition.bidirectional
+        self._numbers, self._by_index = count(), dict[int, int]()  # each line under its latest index; oldest first
+        self._place, self._odd = (-1, 0), False
+
+    def of(self, index: int, repeat: int = 0, repeats: int = 1) -> Line:
+        near = (index + step for step in self._steps if index + step in self._by_index)
+        before = next(near, None)
+        self._by_index[index] = number = next(self._numbers) if before is None else self._by_index.pop(before)
+        if len(self._by_index) > MAX_LINES:
+            del self._by_index[next(iter(self._by_index))]
+        self._odd = not self._odd if (index, repeat) == self._place else is_odd(index, repeat, repeats)
+        self._place = index, repeat
+        return Line(number, self._bidirectional and self._odd)
 
 
 class Rolling:
@@ -22,11 +50,11 @@ class Rolling:
     def __init__(self, recipe: Recipe, acquisition: Acquisition) -> None:
         spacing = acquisition.spacing_um and (None, *acquisition.spacing_um[1:])
         self._frames: dict[int, np.ndarray] = {}  # by place: a line's frames have consecutive ones
-        self._lines: dict[Hashable, tuple[int, float]] = {}  # the place and time of each one's newest; oldest first
+        self._lines: dict[int, tuple[int, float]] = {}  # the place and time of each one's newest; oldest first
         self._starts = count(0, _APART)
         self._job = Job(recipe, replace(acquisition, pattern="raster", spacing_um=spacing, bidirectional=False), self)
 
-    def enhance(self, line: Hashable, frame: np.ndarray, time: float) -> Slice:
+    def enhance(self, line: int, frame: np.ndarray, time: float) -> Slice:
         """`frame` runs forward, and shows the same tissue as the earlier ones of its `line`."""
         if line in self._lines and time - self._lines[line][1] > FRESH_S:
             del self._lines[line]

@@ -53,15 +53,29 @@ def test_c(daemon, tmp_path):
     assert (code, done["count"], done["missing"]) == (1, 12, 1)
 
 
-def test_vortex_callback(daemon):
-    """vortex needs a GPU and a scanner, so its endpoint is stood in for: one buffer, which each sweep overwrites."""
+@pytest.mark.parametrize("behind_a_gpu", [True, False])
+def test_vortex_callback(daemon, behind_a_gpu):
+    """vortex needs a scanner, so its endpoint is stood in for: one buffer, which each sweep overwrites.
+
+    Behind a GPU, a block's pixels reach the buffer only when its stream is synchronised.
+    """
     sweeps = [(retina(seed=seed) // 2 - 64).astype(np.int8) for seed in range(3)]
     buffer = np.zeros_like(sweeps[0].transpose(0, 2, 1), order="C")
-    endpoint = SimpleNamespace(tensor=nullcontext(buffer))
+    endpoint, queued = SimpleNamespace(tensor=nullcontext(buffer)), []
+
+    def copy():
+        while queued:
+            block, sweep = queued.pop()
+            buffer[block] = sweep[block].transpose(0, 2, 1)
+
+    if behind_a_gpu:
+        endpoint.stream = SimpleNamespace(synchronize=copy)
     with runpy.run_path(EXAMPLES / "vortex_callback.py")["streaming"](endpoint, daemon.source, spacing_um=[50, 8, 90]):
         for number, sweep in enumerate(sweeps):
             for block in np.split(np.arange(12), 3)[: 3 if number < 2 else 1]:
-                buffer[block] = sweep[block].transpose(0, 2, 1)
+                queued.append((block, sweep))
+                if not behind_a_gpu:
+                    copy()
                 endpoint.aggregate_segment_callback(block.tolist())
             if number < 2:
                 endpoint.volume_callback(0, 0, number)
