@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from octstream.daemon.logs import log
 
-STAGES = ("receive", "store_raw", "enhance", "store_slice", "publish", "preview", "sync")
+STAGES = ("receive", "store_raw", "enhance", "store_slice", "publish", "preview", "sync", "aim")
 COUNTS = {
     "received": ("frames_received", "Frames stored raw"),
     "missing": ("frames_missing", "Slices of finished volumes whose frame never came"),
@@ -20,6 +20,8 @@ COUNTS = {
     "refused": ("frames_refused", "Messages that were malformed or past a limit"),
     "enhanced": ("slices_enhanced", "Slices enhanced and stored"),
     "failed": ("slices_failed", "Slices whose reconstruction raised an error"),
+    "unrecorded": ("frames_unrecorded", "Frames that came with record: false"),
+    "aimed": ("slices_aimed", "Those of them that were enhanced and published"),
     "complete": ("volumes_complete", "Volumes finished with every slice"),
     "incomplete": ("volumes_incomplete", "Volumes finished with slices missing or raw"),
 }

@@ -12,6 +12,7 @@ from typing import Any
 import zmq
 
 from octstream.daemon import systemd
+from octstream.daemon.aiming import Aiming
 from octstream.daemon.inbox import Inbox
 from octstream.daemon.keeper import Keeper
 from octstream.daemon.logs import log
@@ -63,6 +64,7 @@ class Service:
             resources.callback(self._source.close)
 
             self.previews = Previews(self._publisher, self.metrics)
+            self._aiming = Aiming(recipe, self._publisher, self.previews, self.metrics)
             warn_bytes = settings.warn_free_gb * 1e9
             self._keeper = Keeper(self.stores, self._scheduler, self._publisher, self.metrics, warn_bytes)
             parts = self._inbox, self._scheduler, self.previews, self.metrics, self._keeper.wake
@@ -126,6 +128,7 @@ class Service:
         gc.freeze()  # or each full collection would walk numba's objects, and stall the frames
         worker = Worker(self._scheduler, self._publisher, self.previews, self.metrics)
         workers = [self._threads.start(f"worker-{n}", lambda: worker.run(self._keeper.wake)) for n in range(threads)]
+        workers.append(self._threads.start("aiming", lambda: self._aiming.run(lambda: self._stop_asked)))
         self.ready.set()
         systemd.notify("READY=1")
         where = {"viewer": self.web.url, "source": self.settings.source, "publish": self.settings.publish}
@@ -138,8 +141,10 @@ class Service:
             if isinstance(message, Refusal):
                 self.metrics.count("refused")
                 log.warning("message refused", cause=message.cause)
-            else:
+            elif message.record:
                 self._inbox.put(message)
+            else:
+                self._aiming.offer(message)
             del message  # it may be large, and the next may be hours away
             before, spent = spent, time.thread_time()  # the clock would count the wait for the scanner
             self.metrics.observe("receive", spent - before)
