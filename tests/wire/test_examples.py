@@ -1,6 +1,8 @@
-"""The senders of docs/examples, each against a real daemon."""
+"""The programs of docs/examples, each against a real daemon."""
 
+import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -84,3 +86,23 @@ def test_vortex_callback(daemon, behind_a_gpu):
     for message, sweep in zip(done[:2], sweeps, strict=False):
         assert_equals_offline(daemon.store / message["path"], sweep, scale="log", spacing_um=[50, 8, 90])
     np.testing.assert_array_equal(octstream.open(daemon.store / done[2]["path"]).raw[:4], sweeps[2][:4])
+
+
+def test_steering_finds_the_retina_and_records_it_in_the_middle(daemon):
+    command = [sys.executable, EXAMPLES / "keep_in_frame.py", daemon.source, daemon.publish]
+    rows = re.findall(r"row (\S+),", subprocess.check_output(command, text=True, timeout=120))
+    assert rows[0] == "None" and all(abs(float(row) - 128) < 26 for row in rows[-30:])
+    assert daemon.until("volume", volume="steered")["state"] == "complete"
+    boundaries = octstream.open(daemon.store / "steered.ome.zarr").boundaries[:]
+    assert abs(np.nanmean(boundaries[:, [0, 7]]) - 128) < 30
+    assert not list(daemon.store.glob("aim*"))
+
+
+def test_the_notebook(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    cells, names = json.loads((EXAMPLES / "first_look.ipynb").read_text("utf-8"))["cells"], {}
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert len(names["after"].lines) == 8 and 200 < names["figures"]["retina_s1_um"] < 400
+    names["plt"].close("all")
