@@ -128,7 +128,8 @@ class Service:
         gc.freeze()  # or each full collection would walk numba's objects, and stall the frames
         worker = Worker(self._scheduler, self._publisher, self.previews, self.metrics)
         workers = [self._threads.start(f"worker-{n}", lambda: worker.run(self._keeper.wake)) for n in range(threads)]
-        workers.append(self._threads.start("aiming", lambda: self._aiming.run(lambda: self._stop_asked)))
+        for n in range(self._aiming.threads(threads)):
+            workers.append(self._threads.start(f"aiming-{n}", lambda: self._aiming.run(lambda: self._stop_asked)))
         self.ready.set()
         systemd.notify("READY=1")
         where = {"viewer": self.web.url, "source": self.settings.source, "publish": self.settings.publish}

@@ -1,7 +1,9 @@
 """Enhance a stream that is not stored. A slice's window is the last few frames of its line, so it waits for none."""
 
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -45,40 +47,54 @@ class Lines:
 
 
 class Rolling:
-    """For one thread. The newest frame of a line is enhanced as the last slice of a volume would be."""
+    """The newest frame of a line is enhanced as the last slice of a volume would be."""
 
     def __init__(self, recipe: Recipe, acquisition: Acquisition) -> None:
         spacing = acquisition.spacing_um and (None, *acquisition.spacing_um[1:])
         self._frames: dict[int, np.ndarray] = {}  # by place: a line's frames have consecutive ones
         self._lines: dict[int, tuple[int, float]] = {}  # the place and time of each one's newest; oldest first
-        self._starts = count(0, _APART)
-        self._job = Job(recipe, replace(acquisition, pattern="raster", spacing_um=spacing, bidirectional=False), self)
+        self._starts, self._seen = count(0, _APART), _Seen()
+        self._job = Job(
+            recipe, replace(acquisition, pattern="raster", spacing_um=spacing, bidirectional=False), self._seen
+        )
 
-    def enhance(self, line: int, frame: np.ndarray, time: float) -> Slice:
-        """`frame` runs forward, and shows the same tissue as the earlier ones of its `line`."""
+    def add(self, line: int, frame: np.ndarray, time: float) -> Callable[[], Slice]:
+        """Take a frame that runs forward, from one thread at a time. Any thread may call the result, to enhance it."""
         if line in self._lines and time - self._lines[line][1] > FRESH_S:
             del self._lines[line]
         place = self._lines.pop(line)[0] + 1 if line in self._lines else next(self._starts)
-        self._lines[line], self._frames[place] = (place, time), frame
+        self._lines[line], frames = (place, time), self._frames | {place: frame}
         if len(self._lines) > MAX_LINES:
             del self._lines[next(iter(self._lines))]
         kept = (newest - back for newest, _ in self._lines.values() for back in range(self._job.reach + 1))
-        self._frames = {at: self._frames[at] for at in kept if at in self._frames}
+        self._frames = {at: frames[at] for at in kept if at in frames}
+        return partial(self._enhance, self._frames, place)
+
+    @property
+    def kept(self) -> int:
+        return len(self._frames)
+
+    def _enhance(self, frames: Mapping[int, np.ndarray], place: int) -> Slice:
+        self._seen.frames = frames
         return self._job.compute(place)
 
-    # The `Frames` of the job.
+
+class _Seen(threading.local):
+    """The `Frames` of a rolling job. Each thread sees them as they were when its own frame came."""
+
+    frames: Mapping[int, np.ndarray] = {}
 
     def held(self) -> Collection[int]:
-        return self._frames.keys()
+        return self.frames.keys()
 
     def repeated(self) -> Collection[int]:
         return ()
 
     def count(self, index: int) -> int:
-        return int(index in self._frames)
+        return int(index in self.frames)
 
     def run_length(self, index: int) -> int:
         return 1
 
     def read(self, index: int) -> Mapping[int, np.ndarray]:
-        return {0: self._frames[index]}
+        return {0: self.frames[index]}

@@ -20,17 +20,23 @@ def last_of(frames):
 def test_a_slice_is_made_of_the_last_frames_of_its_own_line(said):
     rolling, frames = Rolling(Recipe.load(), Acquisition(**said)), [EYE.frame(0, n) for n in range(6)]
     for n, frame in enumerate(frames):
-        np.testing.assert_array_equal(rolling.enhance(0, frame, n / 10).enhanced, last_of(frames[: n + 1]))
-        rolling.enhance(1, OTHER.frame(0, n), n / 10)
+        np.testing.assert_array_equal(rolling.add(0, frame, n / 10)().enhanced, last_of(frames[: n + 1]))
+        rolling.add(1, OTHER.frame(0, n), n / 10)()
     assert not np.array_equal(last_of(frames), last_of(frames[-1:]))
-    np.testing.assert_array_equal(rolling.enhance(0, frames[0], 1 + FRESH_S).enhanced, last_of(frames[:1]))
+    np.testing.assert_array_equal(rolling.add(0, frames[0], 1 + FRESH_S)().enhanced, last_of(frames[:1]))
+
+
+def test_a_later_frame_changes_no_slice_that_is_still_being_made():
+    rolling, frames = Rolling(Recipe.load(), Acquisition()), [EYE.frame(0, n) for n in range(6)]
+    pending = [rolling.add(0, frame, 0) for frame in frames]
+    np.testing.assert_array_equal(pending[2]().enhanced, last_of(frames[:3]))
 
 
 def test_a_moving_eye_is_not_smeared():
     def error(shifts_um):
         rolling = Rolling(Recipe.load(), Acquisition())
         for n, shift in enumerate(shifts_um):
-            done = rolling.enhance(0, replace(EYE, shift_um=shift).frame(0, n), 0)
+            done = rolling.add(0, replace(EYE, shift_um=shift).frame(0, n), 0)()
         return np.std(done.enhanced - EYE.clean(0).astype(float))
 
     assert error([150, -90, 0]) < error([0])
@@ -39,8 +45,8 @@ def test_a_moving_eye_is_not_smeared():
 def test_it_keeps_only_a_few_frames():
     rolling, frame = Rolling(Recipe.load(), Acquisition()), EYE.frame(0)[:16, :16]
     for line in [*range(2 * MAX_LINES), *[0] * 10]:
-        rolling.enhance(line, frame, 0)
-    assert len(rolling.held()) == MAX_LINES + 2
+        rolling.add(line, frame, 0)
+    assert rolling.kept == MAX_LINES + 2
 
 
 @pytest.mark.parametrize(
