@@ -1,4 +1,4 @@
-"""How a scanner shows tissue: its sensitivity, blur, display curve and noise, and what an export adds to the picture."""
+"""How a scanner shows tissue: its sensitivity, blur, display curve and noise, and what an export adds to it."""
 
 from dataclasses import dataclass
 from typing import Self

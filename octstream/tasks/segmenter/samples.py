@@ -1,0 +1,153 @@
+"""Endless pictures of the phantom with their truth, as each network will see real ones. Arrays are (column, row)."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from octstream.segment.sampling import BAND_UM, BLOCK, OVERVIEW, OVERVIEW_UM, normalise
+from octstream.simulate import section as band
+from octstream.simulate.look import Look
+from octstream.simulate.others import KINDS, not_retina
+from octstream.simulate.phantom import Phantom
+from octstream.simulate.section import Section
+from octstream.simulate.textures import fields
+
+FIRST_SEED = 1_000_000  # no test draws an eye from here on
+_COLUMNS, _MOST_ROWS = 96, 256  # of a band
+
+
+class Sample(NamedTuple):
+    image: np.ndarray
+    rows: np.ndarray  # (curve, column), counted from the top edge. NaN where there is none
+    extra: np.ndarray  # for the finder, the logarithm of its scale; for the tracer, the fluid labels
+
+    def mirrored(self) -> "Sample":
+        return Sample(self.image[::-1], self.rows[:, ::-1], self.extra[::-1])
+
+
+def batches(draw: Callable[[int], list[Sample]], size: int, first: int = 0) -> Iterator[Sample]:
+    """Samples of one shape, stacked. Those of one eye go into different batches."""
+    waiting: dict[tuple, list[Sample]] = defaultdict(list)
+    for seed in count(FIRST_SEED + first):
+        for n, sample in enumerate(draw(seed)):
+            normalise(sample.image)
+            same = waiting[key := (n, sample.image.shape)]
+            same.append(sample.mirrored() if (seed + n) % 2 else sample)
+            if len(same) == size:
+                yield Sample(*map(np.stack, zip(*waiting.pop(key), strict=True)))
+
+
+def _look(random: np.random.Generator, least: float, most: float) -> Look:
+    return Look.random(random, least * (most / least) ** random.beta(1.6, 1.6))
+
+
+def _other(shape: tuple[int, int], random: np.random.Generator) -> np.ndarray:
+    kind = random.choice([*KINDS, "skin", "slabs"])
+    image = not_retina(kind, shape[::-1], _look(random, 3, 300), random)
+    return np.array(image[:: -1 if random.random() < 0.2 else 1].T, np.float32, order="C")
+
+
+def _picture(
+    eye: Phantom, section: Section, first: np.ndarray, rows: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The noisy (row, column) image, the fluid labels, and the depth of each pixel in the frame."""
+    power, fluid = eye.power(section, first, rows)
+    depths = (first + (np.arange(rows)[:, None] + 0.5) * eye.spacing_um[1]).astype(np.float32)
+    clean = eye.look.clean(power, eye.spacing_um[1:])
+    if random.random() < 0.15:  # a line of fixed-pattern noise
+        clean += random.uniform(2, 25) * np.exp(-(((depths - random.choice(depths[:, 0])) / random.uniform(4, 15)) ** 2))
+    if random.random() < 0.2:  # A-scans that differ in gain, and a background that is not level
+        clean += random.normal(0, random.uniform(0, 3), clean.shape[1]).astype(np.float32)
+        clean += np.linspace(0, random.normal(0, 8), rows, dtype=np.float32)[:, None]
+    return eye.look.noisy(clean, random), fluid, depths
+
+
+def overviews(seed: int) -> list[Sample]:
+    """Its curves are the ILM and Bruch's membrane of an upright retina, and then of one that is upside down."""
+    random = np.random.default_rng(seed)
+    (columns, rows), uniform = OVERVIEW, random.uniform
+    none = np.full((2, columns), np.nan, np.float32)
+    if random.random() < 0.14:
+        return [Sample(_other(OVERVIEW, random), np.vstack([none, none]), np.full(1, np.nan, np.float32))]
+    eye = Phantom.random(seed, width=2 * columns, depth=500, depth_um=4)
+    if random.random() < 0.2:  # a long eye
+        eye = replace(eye, bend=uniform(100, 1100) * min((9000 / eye.field_um) ** 2, 1), tilt=random.normal(0, 0.12))
+    section = eye.section(0)
+    curves = section.boundaries()[[0, 7]]
+    top, bottom = curves[0].min(), curves[1].max()
+    above, below = uniform(0.15, 0.5) * (bottom - top), uniform(0.3, 1) * 400 + 0.3 * (bottom - top)
+    if random.random() < 0.35:
+        above, below = above + uniform(0, 900), below + uniform(0, 1300)
+    if (cut := random.random()) < 0.25 or bottom - top > 1700:
+        above = -max(uniform(0, 0.7) * (bottom - top), bottom - top - 1700)
+    elif cut < 0.33:
+        below = -uniform(-0.1, 0.5) * (bottom - top)
+    section.floor = section.floor + above - top
+    step, samples = max(above + bottom - top + below, 400) / rows, []
+    for _ in range(2):
+        shown = replace(eye, depth_um=step, look=_look(random, 8, 1500))
+        image = _picture(shown, section, np.zeros(eye.width), rows, random)[0]
+        shown.look.exported(image, random)
+        depths = (section.boundaries()[[0, 7]] / step).reshape(2, columns, 2).mean(axis=2)
+        depths[:, : int(shown.look.fundus * columns)] = np.nan
+        upright = np.where((depths > 0) & (depths < rows), depths, np.nan)
+        folded = np.where((-depths < rows) & (depths[1] < -100 / step), -depths, np.nan)
+        image, both = (image[:, ::2] + image[:, 1::2]).T / 2, np.vstack([upright, folded])
+        if random.random() < 0.35:
+            image, both = image[:, ::-1], rows - np.vstack([folded, upright])
+        scale = np.full(1, np.log(step / OVERVIEW_UM), np.float32)
+        samples.append(Sample(np.array(image, np.float32, order="C"), both.astype(np.float32), scale))
+    return samples
+
+
+def bands(seed: int) -> list[Sample]:
+    """Flattened on a guide and scaled about as well as the finder does it. Its curves are the eight boundaries."""
+    random = np.random.default_rng(seed)
+    uniform, none = random.uniform, np.full((8, _COLUMNS), np.nan, np.float32)
+    if random.random() < 0.07:
+        shape = _COLUMNS, BLOCK[1] * int(random.integers(3, 6))
+        return [Sample(_other(shape, random), none, np.zeros(shape, np.uint8))]
+    eye = Phantom.random(seed, width=_COLUMNS, depth=600, depth_um=4, shift_um=0 if random.random() < 0.1 else 2500)
+    eye = replace(eye, field_um=eye.field_um * uniform(0.7, 1))
+    section = eye.section(0)
+    if not eye.shift_um:  # it runs off the top
+        section.floor = section.floor - np.quantile(section.boundaries()[0], uniform(0.05, 0.7))
+    return [_band(eye, section, random) for _ in range(2)]
+
+
+def _band(eye: Phantom, section: Section, random: np.random.Generator) -> Sample:
+    uniform, chance, depths = random.uniform, random.random, section.boundaries()
+    step, lean = BAND_UM * float(np.exp(random.normal(0, 0.15))), np.linspace(*section.floor[[0, -1]], _COLUMNS)
+    guide = section.floor - uniform(0, 1) ** 2 * section.thickness[band.SUB_RPE] - lean
+    guide = lean + gaussian_filter1d(guide, uniform(1.5, 4), mode="nearest")
+    guide += uniform(0, 1) ** 2 * 28 * fields(random, section.x, section.y, eye.field_um * uniform(0.06, 0.4))[0]
+    above = (guide - depths[0]).max() * uniform(0.95, 1.05) + uniform(40, 100)
+    rows = min(int(np.ceil((above + uniform(70, 140)) / step / BLOCK[1])) * BLOCK[1], _MOST_ROWS)
+    first = guide - above - (rows * step - above - 100) * uniform(0.3, 0.7)
+    first = np.maximum(first, guide + 60 - rows * step)
+    lost = chance()
+    if lost < 0.015:  # the choroid alone
+        first = section.floor + uniform(10, 100)
+    look = replace(_look(random, 3, 300), icon=False, wedge=False)
+    image, fluid, places = _picture(replace(eye, depth_um=step, look=look), section, first, rows, random)
+    look.exported(image, random)
+    curves = np.where(section.missing | (depths[7] < 0), np.nan, (depths - first) / step)
+    image[places < 0] = np.nan
+    if chance() < 0.07:  # it runs off the bottom
+        end = np.quantile(depths[7], uniform(0.3, 1)) + uniform(-40, 60)
+        image[places > end], curves[:, depths[0] > end - 30] = np.nan, np.nan
+    hidden = int(look.fundus * _COLUMNS)
+    if chance() < 0.12:  # padding beside the scan, or a blink for a part of it
+        hidden = max(hidden, int(uniform(0, 1) ** 2 * 0.4 * _COLUMNS))
+        level = np.nanquantile(image, 0.06) if chance() < 0.8 else 255
+        image[:, :hidden] = look.noisy(np.full((rows, hidden), level, np.float32), random) if hidden and chance() < 0.5 else level
+    curves[:, :hidden], fluid[:, :hidden] = np.nan, 0
+    curves[(curves < 0) | (curves > rows)] = np.nan
+    if 0.015 < lost < 0.04:
+        image, curves[...], fluid[...] = image[::-1], np.nan, 0
+    return Sample(np.array(image.T, np.float32, order="C"), curves.astype(np.float32), fluid.T * ~np.isnan(image.T))
