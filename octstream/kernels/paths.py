@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from octstream.kernels.jit import kernel
-from octstream.kernels.plane import blurred, sheet
+from octstream.kernels.plane import sheet
 from octstream.kernels.simd import LANES, higher, if_less, load, lower, peek, ramp, store
 
 _BARRED = -1e4
@@ -66,42 +66,6 @@ def flatten(strips: np.ndarray, top: np.ndarray, depth: int) -> np.ndarray:
             value = upper + share * (load(strips, (s, z + 1)) - upper)
             store(result, (s, k), if_less(ramp() + z, 0, first, if_less(ramp() + z, last, value, final)))
     return result
-
-
-@kernel
-def trace(
-    image: np.ndarray,
-    guide: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    expected: np.ndarray,
-    along: np.ndarray,
-    down: np.ndarray,
-    costs: np.ndarray,
-) -> np.ndarray:
-    """The best path between `low` and `high` in a (strip, depth) plane, flattened on the curve `guide`.
-
-    `costs` are a cap, a pull, and the stiffness and steepest step of `best_path`. The gain is the flattened image
-    filtered by the taps, with a tenth of its excess over the cap, less the pull times the squared distance from
-    `expected`.
-    """
-    count, margin, cap, pull = len(guide), len(down) // 2 + 1, costs[0], costs[1]
-    above = below = 0.0
-    for s in range(count):
-        above, below = max(above, guide[s] - low[s]), max(below, high[s] - guide[s], low[s] - guide[s])
-    top, first, last = np.empty(count), np.empty(count), np.empty(count)
-    for s in range(count):
-        top[s] = guide[s] - int(above) - margin
-        first[s], last[s] = low[s] - top[s], max(high[s], low[s]) - top[s]
-    gain = blurred(flatten(image, top, int(above) + int(below) + 2 * margin + 2), along, down, 0)
-    for s in range(count):
-        for z in range(0, gain.shape[1], LANES):
-            value, away = load(gain, (s, z)), ramp() + (z + top[s] - expected[s])
-            store(gain, (s, z), lower(value, cap + 0.1 * (value - cap)) - pull * away * away)
-    path = best_path(gain, first, last, costs[2], costs[3])[0]
-    for s in range(count):
-        path[s] += top[s]
-    return path
 
 
 @kernel

@@ -42,14 +42,14 @@ class Job:
         except SegmenterError as error:
             anatomy, failure = find_anatomy(None, window, self._upsample), {"segmenter_failed": str(error)}
         image, notes = self._denoiser.denoise(window, anatomy)
-        notes |= failure
+        notes |= anatomy.notes | failure
         if window.own.average.frames > 1:
             notes["left_out"] = list(window.own.average.left_out)
         with stage("figures"):
             notes |= slice_figures(window, anatomy, segmented="segmenter_failed" not in notes)
         with stage("encode"):
             enhanced = encode(image, window.own.bscan, self._upsample)
-        return Slice(enhanced=enhanced, **vars(anatomy), notes=notes)
+        return Slice(enhanced=enhanced, **vars(anatomy) | {"notes": notes})
 
     def release(self) -> None:
         """Drop the caches, which hold about a dozen frames as floats, or a few dictionaries."""

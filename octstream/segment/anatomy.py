@@ -1,16 +1,16 @@
 """Segment a slice's window, and label it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from octstream.kernels.plane import as_plane
-from octstream.kernels.resample import binned, strips
 from octstream.kernels.stages import stage
 from octstream.prepare.bscan import encode
 from octstream.prepare.window import Window
 from octstream.segment.labels import labelled
-from octstream.segment.protocol import Segmentation, Segmenter, Strips
+from octstream.segment.protocol import Reduced, Segmentation, Segmenter
 
 
 @dataclass(frozen=True)
@@ -21,25 +21,24 @@ class Anatomy:
     confidence: np.ndarray
     fluid: np.ndarray
     labels: np.ndarray
+    notes: dict[str, Any] = field(default_factory=dict)  # the segmenter's
 
 
 def find_anatomy(segmenter: Segmenter | None, window: Window, upsample: int = 1) -> Anatomy:
     """Without a segmenter there are no layers, but still the dark and the bright regions."""
     bscan = window.own.bscan
     with stage("segment"):
-        binning = bscan.encoding.binning
-        hidden: np.ndarray | None = None
-        if bscan.hidden is not None:
-            hidden = as_plane(bscan.hidden)
-            hidden = strips(hidden if binning == (1, 1) else binned(hidden, binning), bscan.strip_width)
-        cell = binning[0], binning[1] * bscan.strip_width
         frame = bscan.frame
         if window.own.average.frames > 1:
             frame = encode(as_plane(bscan.image), bscan, dtype=np.dtype(np.float32))
-        small = Strips(window.pooled, cell, hidden)
+        small = Reduced(bscan.image, window.pooled, bscan.strip_width, bscan.encoding.binning, bscan.encoding.linear)
         found = (segmenter.segment(frame, small) if segmenter else Segmentation.nothing(*frame.shape)).widened(upsample)
     with stage("regions"):
         known, labels = np.isfinite(found.boundaries), labelled(window, found.boundaries, upsample)
         return Anatomy(
-            np.where(known, found.boundaries, np.float32("nan")), found.confidence * known, found.fluid, labels
+            np.where(known, found.boundaries, np.float32("nan")),
+            found.confidence * known,
+            found.fluid,
+            labels,
+            found.notes,
         )

@@ -1,21 +1,99 @@
-"""The built-in segmenter."""
+"""The built-in segmenter: two small networks, trained on the phantom alone, give the costs of ordered best paths.
+
+The finder looks at the whole frame, and the tracer at the retina, flattened and brought to one scale.
+"""
 
 import numpy as np
 
-from octstream.kernels.plane import as_plane
-from octstream.prepare.noise import measure
-from octstream.segment.gtdp import segment
-from octstream.segment.protocol import Segmentation, Strips
+from octstream.kernels.jit import inline, kernel
+from octstream.segment.finder import find
+from octstream.segment.protocol import Reduced, Segmentation
+from octstream.segment.sampling import unsheared
+from octstream.segment.tracer import trace
+
+_LEAST_SHARE = 0.06  # of the boundaries that must be found for any to be reported
 
 
 class BuiltIn:
     name = "built-in"
 
-    def segment(self, frame: np.ndarray, strips: Strips) -> Segmentation:
-        result, image = Segmentation.nothing(*frame.shape), as_plane(strips.image)
-        if layers := segment(image, measure(as_plane(image.T)), 1.0, None):
-            places = (np.arange(frame.shape[1]) + 0.5) / strips.cell[1] - 0.5
-            for k, rows in enumerate(np.where(layers.seen & ~layers.beyond, layers.edges, np.nan)):
-                result.boundaries[k] = strips.cell[0] * np.interp(places, np.arange(len(rows)), rows)
-            result.confidence[...] = np.isfinite(result.boundaries)
+    def segment(self, frame: np.ndarray, reduced: Reduced) -> Segmentation:
+        result = Segmentation.nothing(*frame.shape)
+        if (place := find(_displayed(reduced.strips, reduced))) is None:
+            return result
+        strips = unsheared(reduced.strips, reduced.image, reduced.strip_width, place.guide)
+        first, step, rows, confidence, fluid = trace(_displayed(strips, reduced), place)
+        if confidence.mean() >= _LEAST_SHARE:
+            (row_bin, column_bin), depth = reduced.binning, len(frame)
+            across = _places(len(first), reduced.strip_width * column_bin, frame.shape[1])
+            first, step = first * row_bin, step * row_bin
+            _widen(first + step * rows, confidence, across, depth, result.boundaries, result.confidence)
+            _fill(fluid, rows, first, step, across, result.fluid)
         return result
+
+
+def _displayed(strips: np.ndarray, reduced: Reduced) -> np.ndarray:
+    """The fourth root of linear intensity, since the logarithm of a zeroed background would dwarf the tissue."""
+    return np.exp(strips * np.float32(0.25)) if reduced.linear else np.ascontiguousarray(strips)
+
+
+@kernel
+def _places(count: int, step: int, width: int) -> np.ndarray:
+    """Where each A-scan lies among the centres of `count` strips of `step`, the last of which ends with the frame."""
+    places, before_last = np.empty(width), (count - 1.5) * step
+    for x in range(width):
+        beyond = (x + 0.5 - before_last) / max(width - step / 2 - before_last, 1.0)
+        places[x] = count - 2 + min(beyond, 1.5) if beyond > 0 else (x + 0.5) / step - 0.5
+    return places
+
+
+@inline
+def _between(place: float, count: int) -> tuple[int, float]:
+    left = min(max(int(place), 0), count - 2)
+    return left, place - left
+
+
+@kernel
+def _widen(
+    rows: np.ndarray, sure: np.ndarray, places: np.ndarray, depth: int, boundaries: np.ndarray, confidence: np.ndarray
+) -> None:
+    """From strips to A-scans. A boundary is drawn only between two strips that both have it, so that none cross."""
+    for x in range(len(places)):
+        left, share = _between(places[x], rows.shape[1])
+        inside, onward = min(max(share, 0.0), 1.0), 0.0
+        for k in range(8):  # past the first and last centres, all go on at the slope of the deepest
+            if not np.isnan(rows[k, left + 1] - rows[k, left]):
+                onward = (share - inside) * (rows[k, left + 1] - rows[k, left])
+        for k in range(8):
+            row = rows[k, left] * (1 - inside) + rows[k, left + 1] * inside + onward
+            if not np.isnan(row):
+                boundaries[k, x] = -np.inf if row < 1 else np.inf if row > depth - 1 else row
+                confidence[k, x] = min(sure[k, left] * (1 - inside) + sure[k, left + 1] * inside, 1.0)
+
+
+@kernel
+def _fill(
+    odds: np.ndarray, rows: np.ndarray, first: np.ndarray, step: float, places: np.ndarray, fluid: np.ndarray
+) -> None:
+    """Label the pixels at which a kind of fluid is likelier than not, where there is a retina."""
+    count, depth = len(first), odds.shape[2]
+    for kind in range(len(odds)):
+        tops, bottoms = np.full(count, depth), np.zeros(count, np.int64)
+        for s in range(count):
+            if not (np.isnan(rows[0, s]) and np.isnan(rows[7, s])):
+                for z in range(depth):
+                    if odds[kind, s, z] > 0:
+                        tops[s], bottoms[s] = min(tops[s], z), z + 1
+        for x in range(len(places)):
+            left, share = _between(min(max(places[x], 0.0), count - 1.0), count)
+            top, bottom = min(tops[left], tops[left + 1]) - 1, max(bottoms[left], bottoms[left + 1]) + 1
+            if bottom - top < 2:
+                continue
+            origin = first[left] + share * (first[left + 1] - first[left])
+            ends = origin + step * top, origin + step * bottom
+            for row in range(max(int(min(ends)), 0), min(int(max(ends)) + 1, len(fluid))):
+                z, down = _between(min(max((row + 0.5 - origin) / step - 0.5, 0.0), depth - 1.0), depth)
+                upper = odds[kind, left, z] + share * (odds[kind, left + 1, z] - odds[kind, left, z])
+                lower = odds[kind, left, z + 1] + share * (odds[kind, left + 1, z + 1] - odds[kind, left, z + 1])
+                if upper + down * (lower - upper) > 0:
+                    fluid[row, x] = kind + 1

@@ -1,7 +1,7 @@
 """What a segmenter is given, and what it gives back."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from octstream.model.scan import BOUNDARIES
 
 
 @dataclass(frozen=True)
-class Strips:
-    """The window's mean on a logarithmic scale, with a few A-scans averaged into each of about 112 strips."""
+class Reduced:
+    """A slice in float32 on a logarithmic scale, with its padding filled in, and the mean of its window."""
 
-    image: np.ndarray  # (strip, depth) float32
-    cell: tuple[int, int]  # the rows and the columns of the frame that make one of its pixels
-    hidden: np.ndarray | None = None  # (strip, depth): the share of each pixel that is padding
+    image: np.ndarray  # (depth, A-scan): the slice alone
+    strips: np.ndarray  # (strip, depth): the aligned window's mean, in about 112 strips, which is far cleaner
+    strip_width: int  # the columns of `image` in a strip. The last strip may overlap the one before it
+    binning: tuple[int, int]  # the rows and the columns of the frame in a pixel of `image`
+    linear: bool  # the frame is on a linear scale, and these are its natural logarithm
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Segmentation:
     boundaries: np.ndarray  # (8, A-scan) float32 rows. NaN for none, and ±inf for one that has run off the frame
     confidence: np.ndarray  # (8, A-scan) float32: the probability of lying within 15 µm of the truth
     fluid: np.ndarray  # (depth, A-scan) uint8: see `FLUIDS`
+    notes: dict[str, Any] = field(default_factory=dict)  # JSON-ready facts to keep with the slice
 
     @classmethod
     def nothing(cls, depth: int, width: int) -> "Segmentation":
@@ -41,7 +44,8 @@ class Segmentation:
         same = (np.isfinite(own) == np.isfinite(following)).all(axis=0) & np.isfinite(own)
         with np.errstate(invalid="ignore"):
             rows = np.where(same, own * (1 - shares) + following * shares, own)
-        return Segmentation(rows, self.confidence.repeat(factor, axis=1), self.fluid.repeat(factor, axis=1))
+        confidence, fluid = (each.repeat(factor, axis=1) for each in (self.confidence, self.fluid))
+        return Segmentation(rows, confidence, fluid, self.notes)
 
 
 class SegmenterError(Exception):
@@ -53,8 +57,8 @@ class Segmenter(Protocol):
 
     name: str  # what a store records of it
 
-    def segment(self, frame: np.ndarray, strips: Strips) -> Segmentation:
+    def segment(self, frame: np.ndarray, reduced: Reduced) -> Segmentation:
         """`frame` is the slice on the scanner's scale: its one frame, or the average of its repeats.
 
-        `strips` is the same place, smaller and far cleaner. May raise SegmenterError.
+        May raise SegmenterError.
         """

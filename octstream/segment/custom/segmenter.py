@@ -18,7 +18,7 @@ from octstream.model.errors import InputError
 from octstream.segment.custom.answers import Model, ask
 from octstream.segment.custom.loading import split
 from octstream.segment.custom.process import LOAD_S, ModelProcess
-from octstream.segment.protocol import Segmentation, SegmenterError, Strips
+from octstream.segment.protocol import Reduced, Segmentation, SegmenterError
 
 Named = Model | str | os.PathLike[str]
 
@@ -72,7 +72,7 @@ class Custom:
         except SegmenterError as error:
             raise InputError(f"the segmenter {self.name} cannot be used: {error}") from None
 
-    def segment(self, frame: np.ndarray, strips: Strips) -> Segmentation:
+    def segment(self, frame: np.ndarray, reduced: Reduced) -> Segmentation:
         with np.errstate(over="ignore"):
             image = np.array(frame, np.float32, order="C")  # the model's own, to change as it likes
         with self._lock:
@@ -119,7 +119,7 @@ class Absent:
     name: str
     digest: str | None
 
-    def segment(self, frame: np.ndarray, strips: Strips) -> Segmentation:
+    def segment(self, frame: np.ndarray, reduced: Reduced) -> Segmentation:
         raise SegmenterError("this volume was begun with it, and it was not named again, or its file has changed")
 
 

@@ -60,7 +60,9 @@ def _picture(
     depths = (first + (np.arange(rows)[:, None] + 0.5) * eye.spacing_um[1]).astype(np.float32)
     clean = eye.look.clean(power, eye.spacing_um[1:])
     if random.random() < 0.15:  # a line of fixed-pattern noise
-        clean += random.uniform(2, 25) * np.exp(-(((depths - random.choice(depths[:, 0])) / random.uniform(4, 15)) ** 2))
+        clean += random.uniform(2, 25) * np.exp(
+            -(((depths - random.choice(depths[:, 0])) / random.uniform(4, 15)) ** 2)
+        )
     if random.random() < 0.2:  # A-scans that differ in gain, and a background that is not level
         clean += random.normal(0, random.uniform(0, 3), clean.shape[1]).astype(np.float32)
         clean += np.linspace(0, random.normal(0, 8), rows, dtype=np.float32)[:, None]
@@ -145,7 +147,9 @@ def _band(eye: Phantom, section: Section, random: np.random.Generator) -> Sample
     if chance() < 0.12:  # padding beside the scan, or a blink for a part of it
         hidden = max(hidden, int(uniform(0, 1) ** 2 * 0.4 * _COLUMNS))
         level = np.nanquantile(image, 0.06) if chance() < 0.8 else 255
-        image[:, :hidden] = look.noisy(np.full((rows, hidden), level, np.float32), random) if hidden and chance() < 0.5 else level
+        image[:, :hidden] = (
+            look.noisy(np.full((rows, hidden), level, np.float32), random) if hidden and chance() < 0.5 else level
+        )
     curves[:, :hidden], fluid[:, :hidden] = np.nan, 0
     curves[(curves < 0) | (curves > rows)] = np.nan
     if 0.015 < lost < 0.04:

@@ -1,0 +1,66 @@
+"""The second look, at the band that holds the retina: its eight boundaries, how sure each is, and its fluid."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from octstream.kernels.jit import kernel, variable
+from octstream.segment import networks
+from octstream.segment.curves import follow, stretches
+from octstream.segment.finder import Place
+from octstream.segment.sampling import BAND_UM, BLOCK, normalise, resampled
+
+_ABOVE, _BELOW = 60 / BAND_UM, 90 / BAND_UM  # the least room on either side of the retina
+_MOST_ROWS = 320
+_WITHIN = 15 / BAND_UM  # what `confidence` is about
+_ORDER = (7, 0, 5, 6, 1, 4, 2, 3)  # the clearest boundaries first: each is sought between those before it
+_SHORTEST = 4  # strips
+
+
+class Tracing(NamedTuple):
+    """Rows are those of the band, whose row k is row `first` + k `step` of each strip."""
+
+    first: np.ndarray
+    step: float
+    rows: np.ndarray  # (8, strip), in order, and NaN where there is none
+    confidence: np.ndarray  # (8, strip)
+    fluid: np.ndarray  # (3, strip, row): the log-odds of each kind
+
+
+def trace(strips: np.ndarray, place: Place) -> Tracing:
+    count, needed = len(strips), place.above + _ABOVE + _BELOW
+    rows = min(int(np.ceil(needed / BLOCK[1])) * BLOCK[1], _MOST_ROWS)
+    first = place.guide - place.step * (rows - _BELOW - max(rows - needed, 0) / 2)
+    band = _mirrored(resampled(strips, first, place.step, rows), count + -count % BLOCK[0])
+    normalise(band)
+    scores, fluid = networks.run("tracer", band)
+    return Tracing(first, place.step, *_boundaries(scores, count), fluid)
+
+
+@kernel
+def _mirrored(band: np.ndarray, count: int) -> np.ndarray:
+    """Reflected at its end, to `count` strips."""
+    result, last = np.empty((count, band.shape[1]), np.float32), len(band) - 1
+    for s in range(count):
+        for z in range(band.shape[1]):
+            result[s, z] = band[max(min(s, 2 * last - s), 0), z]
+    return result
+
+
+@kernel
+def _boundaries(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    rows, confidence = np.full((8, count), np.nan), np.zeros((8, count))
+    low, high = np.empty(count), np.empty(count)
+    for k in _ORDER:
+        for s in range(count):
+            low[s], high[s] = 0, scores.shape[2] - 1
+            for other in range(8):
+                if not np.isnan(rows[other, s]):
+                    low[s] = max(low[s], rows[other, s] * (other < k))
+                    high[s] = min(high[s], rows[other, s]) if other > k else high[s]
+        found = follow(scores[k, :count], low, high, _WITHIN)
+        there = stretches(found[1], variable(_SHORTEST))
+        for s in range(count):
+            if there[s]:
+                rows[k, s], confidence[k, s] = found[0, s], found[2, s]
+    return rows, confidence
