@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from octstream.cli import options
-from octstream.model.errors import InputError
 
 
 @click.command()
@@ -53,7 +52,7 @@ def evaluate(
     from octstream.files.cases import find_cases
     from octstream.model.scan import Acquisition
     from octstream.pipeline.recipe import Recipe
-    from octstream.tasks.evaluate.scoring import Trial
+    from octstream.tasks.evaluate.scoring import Trial, compared
     from octstream.tasks.evaluate.study import REPORT, evaluate
     from octstream.tasks.evaluate.tables import FEWEST_CASES, aligned
 
@@ -68,12 +67,7 @@ def evaluate(
     }
     for recipe in recipes.values():
         recipe.check(overlaid(Acquisition(settings["upsample"]), **declared))
-    others: dict[str, str] = {}
-    for given in compare:
-        label, _, name = given.partition("=")
-        if not label or not name or label in (*recipes, *others, "noisy", "bicubic", "reference"):
-            raise InputError(f'--compare takes a new label and a name, such as "bm3d=out/{{case}}.png", not {given!r}')
-        others[label] = name
+    others = compared(compare, recipes)
 
     cases = find_cases(paths, noisy, average)
     tables, cautions = evaluate(

@@ -29,8 +29,11 @@ def write_table(path: Path, columns: Sequence[str], planes: Iterable[np.ndarray]
             file.write((line * len(cells) % tuple(cells.ravel().tolist())).replace("nan", ""))
 
 
-def read_boundaries(path: Path, shape: Sequence[int]) -> dict[int, np.ndarray]:
-    """The (8, A-scan) boundaries of each slice that the table has, checked against a (slice, depth, A-scan) scan."""
+def read_boundaries(path: Path, shape: Sequence[int], *, strict: bool = True) -> dict[int, np.ndarray]:
+    """The (8, A-scan) boundaries of each slice that the table has, checked against a (slice, depth, A-scan) scan.
+
+    Unless `strict` they may cross, as the graders' lines in a published data set do.
+    """
     count, depth, width = shape
     planes: dict[int, np.ndarray] = {}
     lines: dict[int, np.ndarray] = {}  # that each A-scan is on, or 0
@@ -64,7 +67,8 @@ def read_boundaries(path: Path, shape: Sequence[int]) -> dict[int, np.ndarray]:
                 f"{path} has no row for A-scan {listed(absent)}{f' of slice {index}' * (count > 1)}. Keep one for each "
                 f"of the scan's {width}, and leave a cell empty where a boundary is not known"
             )
-        _check_order(path, plane, lines[index])
+        if strict:
+            _check_order(path, plane, lines[index])
     return planes
 
 

@@ -13,6 +13,11 @@ ALONG_SIGMA = 3.0  # smoothing in the other direction, along which such detail i
 LEAST_AGREEMENT = 0.15  # correlation of scan and reference in a band, under which the share is mostly chance
 
 
+def peak_of(reference: np.ndarray) -> float:
+    """The peak of PSNR: 255 for 8 bits, and otherwise the largest value, or the range if some are negative."""
+    return 255.0 if reference.dtype == np.uint8 else float(reference.max()) - min(float(reference.min()), 0)
+
+
 def psnr(result: np.ndarray, reference: np.ndarray, peak: float, valid: np.ndarray) -> float:
     """Equation 7 of Fang et al. 2012, in dB, over the pixels that the registered reference covers."""
     error = np.mean(np.square(result[valid].astype(float) - reference[valid]))

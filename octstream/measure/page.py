@@ -26,7 +26,7 @@ NAMES = {
     "onl_is": "Outer nuclear and inner segments", "os": "Outer segments", "rpe": "Pigment epithelium",
 }  # fmt: skip
 FLUID_COLOURS = {"In the retina": (0, 170, 255), "Under the retina": (255, 200, 0), "Under the RPE": (255, 90, 200)}
-_SCALES_UM = {"retina": (150, 500), "gcc": (0, 180)}  # the same for every eye, so that two pages can be compared
+_SCALES_UM = {"retina": (150, 500), "gcc": (0, 180)}  # the same for all but a swollen eye, so that pages compare
 _DOUBTFUL, _ABSENT = (185, 185, 185), (240, 240, 240)
 _MOST_SIDE = 1024
 
@@ -69,7 +69,9 @@ def _maps(volume: Volume) -> list[dict[str, Any]]:
     maps: list[dict[str, Any]] = []
     for layer, scale in _SCALES_UM.items():
         values, sure = volume.thickness[layer], np.isfinite(volume.confident_thickness[layer])
-        stretch = Stretch(*scale) if volume.spacing_um[1] else Stretch.of(values)
+        stretch = Stretch.of(values)
+        if volume.spacing_um[1]:
+            stretch = Stretch(scale[0], max(scale[1], math.ceil(stretch.high / 50) * 50))
         pixels = PALETTE[stretch.greys(values)]
         pixels[~sure] = _DOUBTFUL
         pixels[np.isnan(values)] = _ABSENT

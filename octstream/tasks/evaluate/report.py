@@ -12,8 +12,8 @@ import numpy as np
 
 from octstream import __version__
 from octstream.measure.display import Stretch
-from octstream.tasks.evaluate.scoring import Scored, Trial
-from octstream.tasks.evaluate.tables import FEWEST_CASES, HEADINGS, Tables, number
+from octstream.tasks.evaluate.scoring import MEASURES, Scored, Trial
+from octstream.tasks.evaluate.tables import FEWEST_CASES, HEADINGS, SHARES, Tables, best, number
 
 # Lossless pictures are large, and a browser must still open the file.
 PICTURE_BYTES = 200 * 2**20
@@ -37,6 +37,7 @@ def illustrate(scored: Scored, room: int) -> dict[str, Any]:
     return {
         "name": scored.case,
         "panels": panels,
+        "best": {measure: best(scored.scores, measure) for measure in MEASURES},
         "bytes": sum(len(panel["png"]) for panel in panels),
         "height": first.shape[0],
         "width": first.shape[1],
@@ -53,6 +54,7 @@ def write_report(path: Path, cases: Sequence[dict[str, Any]], tables: Tables, tr
         tables=tables,
         trial=trial,
         headings=HEADINGS,
+        shares=SHARES,
         number=number,
         fewest=FEWEST_CASES,
         version=__version__,

@@ -1,6 +1,6 @@
 """Run every method on a case, and measure each result."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from octstream.files import Scan, open_scan
 from octstream.files.bscans import described, overlaid
 from octstream.files.cases import Case
 from octstream.measure.boxes import Boxes, find_boxes, read_boxes
-from octstream.measure.image import Detail, bicubic, msr_and_cnr, psnr
+from octstream.measure.image import Detail, bicubic, msr_and_cnr, peak_of, psnr
 from octstream.model.errors import InputError
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
@@ -66,6 +66,17 @@ class Scored:
     cautions: Sequence[str]
 
 
+def compared(given: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
+    """Each LABEL=NAME of `--compare`."""
+    others: dict[str, str] = {}
+    for each in given:
+        label, _, name = each.partition("=")
+        if not label or not name or label in (*taken, *others, "noisy", "bicubic", "reference"):
+            raise InputError(f'--compare takes a new label and a name, such as "bm3d=out/{{case}}.png", not {each!r}')
+        others[label] = name
+    return others
+
+
 def score(case: Case, trial: Trial) -> Scored:
     with _about(case), case.open_noisy(**trial.layout) as scan:
         index, factor = case.pictured(len(scan), trial.slice), trial.upsample
@@ -99,7 +110,7 @@ def score(case: Case, trial: Trial) -> Scored:
         scores[name]["msr"], scores[name]["cnr"] = msr_and_cnr(image, regions)
     if average is not None and reference is not None:
         detail = Detail.of(full, reference, valid)
-        peak = 255.0 if average.dtype == np.uint8 else float(average.max()) - min(float(average.min()), 0)
+        peak = peak_of(average)
         for name, image in images.items():
             scores[name]["psnr"] = psnr(image, reference, peak, valid)
             scores[name]["axial"], scores[name]["lateral"] = detail.shares(image)

@@ -10,11 +10,12 @@ from typing import Any
 from octstream.files.bscans import listed
 from octstream.files.cases import Case
 from octstream.files.outputs import check_output, whole
+from octstream.files.sheets import write_sheet
 from octstream.kernels.cores import cores
 from octstream.pipeline.warm_up import warm_up
 from octstream.tasks.evaluate.report import PICTURE_BYTES, illustrate, write_report
 from octstream.tasks.evaluate.scoring import Trial, score
-from octstream.tasks.evaluate.tables import Tables, write_sheet
+from octstream.tasks.evaluate.tables import Tables
 
 REPORT = "report.html"
 OUTPUTS = ("scores.csv", "summary.csv", "wilcoxon.csv", REPORT)

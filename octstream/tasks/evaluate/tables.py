@@ -1,17 +1,17 @@
 """Scores gathered over the cases: means, and the Wilcoxon signed-rank test between methods."""
 
-import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 from scipy.stats import wilcoxon
 
+from octstream.files.sheets import as_text
 from octstream.tasks.evaluate.scoring import MEASURES
 
 HEADINGS = {"psnr": "PSNR (dB)", "msr": "MSR", "cnr": "CNR", "axial": "Axial detail", "lateral": "Lateral detail"}
+SHARES = ("axial", "lateral")  # these are best at 1, and the others the higher they are
 FEWEST_CASES = 6  # with fewer, a two-sided p cannot fall under 0.05
 
 Scores = Mapping[str, Mapping[str, Mapping[str, float]]]  # by case, method and measure
@@ -20,6 +20,17 @@ Rows = list[list[str]]
 
 def number(value: float, digits: int = 2) -> str:
     return "" if np.isnan(value) else f"{value:.{digits}f}"
+
+
+def best(scores: Mapping[str, Mapping[str, float]], measure: str) -> list[str]:
+    """The best methods, as far as is printed. The noisy slice has all its detail by definition, and is left out."""
+    rivals = {name: each[measure] for name, each in scores.items() if not (measure in SHARES and name == "noisy")}
+    costs = {
+        name: round(abs(value - 1) if measure in SHARES else -value, 2)
+        for name, value in rivals.items()
+        if not np.isnan(value)
+    }
+    return [name for name, cost in costs.items() if cost == min(costs.values()) and len(costs) > 1]
 
 
 def p_value(first: np.ndarray, second: np.ndarray) -> float:
@@ -50,6 +61,10 @@ class Tables:
         spread = values.std(ddof=1) if len(values) > 1 and np.isfinite(values).all() else np.nan
         return values.mean() if len(values) else np.nan, spread
 
+    def best(self, measure: str) -> list[str]:
+        means = {method: {measure: self.mean_and_sd(method, measure)[0]} for method in self.methods}
+        return best(means, measure)
+
     def p_values(self) -> list[tuple[str, str, list[float]]]:
         return [
             (one, other, [p_value(self.column(one, name), self.column(other, name)) for name in self.measures])
@@ -74,16 +89,16 @@ class Tables:
     def sheets(self) -> dict[str, Rows]:
         """For programs, by file name."""
         scores = [
-            [_text(case), _text(method), *(number(by_method[method][name], 4) for name in MEASURES)]
+            [as_text(case), as_text(method), *(number(by_method[method][name], 4) for name in MEASURES)]
             for case, by_method in self.scores.items()
             for method in self.methods
         ]
         summary = [
-            [_text(method), *(number(value, 4) for name in MEASURES for value in self.mean_and_sd(method, name))]
+            [as_text(method), *(number(value, 4) for name in MEASURES for value in self.mean_and_sd(method, name))]
             for method in self.methods
         ]
         tests = [
-            [_text(one), _text(other), *("" if np.isnan(p) else f"{p:.4g}" for p in values)]
+            [as_text(one), as_text(other), *("" if np.isnan(p) else f"{p:.4g}" for p in values)]
             for one, other, values in self.p_values()
         ]
         return {
@@ -91,16 +106,6 @@ class Tables:
             "summary.csv": [["method", *(f"{name}_{part}" for name in MEASURES for part in ("mean", "sd"))], *summary],
             "wilcoxon.csv": [["method", "against", *(f"{name}_p" for name in self.measures)], *tests],
         }
-
-
-def _text(name: str) -> str:
-    """A spreadsheet would run a name that begins like a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
-
-
-def write_sheet(path: Path, rows: Rows) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(rows)
 
 
 def aligned(rows: Rows) -> str:

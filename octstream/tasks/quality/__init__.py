@@ -1,0 +1,1 @@
+"""The figures of docs/quality.md, from folders of real scans."""
