@@ -8,7 +8,6 @@ setup: .venv/installed .venv/kernels
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	$(BIN)/python -m pip install --quiet --no-deps "oct-converter>=0.7,<0.8"  # only its format descriptions are used
 	touch $@
 
 # numba's cache misses an edit to a function that a kernel takes from another file.

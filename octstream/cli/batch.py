@@ -10,12 +10,15 @@ import click
 
 from octstream.cli import options
 from octstream.model.errors import InputError
+from octstream.model.verdicts import VERDICTS
 
 
 @click.command()
 @click.argument("source", metavar="INPUT", type=click.Path(exists=True, path_type=Path))
 @click.argument("output", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--format", "suffix", type=click.Choice(["ome.zarr", "tif", "npy", "dcm"]), default="ome.zarr")
+@click.option(
+    "--format", "suffix", type=click.Choice(["ome.zarr", "tif", "npy", "nii", "nii.gz", "dcm"]), default="ome.zarr"
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see both folders.")
 @click.option("--dry-run", is_flag=True, help="List each scan and its output, and stop.")
 @options.recipe
@@ -41,12 +44,13 @@ def batch(
 ) -> None:
     """Enhance every scan under the folder INPUT, into the same tree under OUTPUT.
 
-    Run it again to resume. A bad file does not stop it, but makes it exit 1 at the end. The single images of a
+    Run it again to resume. A bad file does not stop it, but makes it exit 1 at the end. The numbered images of a
     folder are the slices of one volume, or with `--pattern unrelated` a scan each.
     """
-    from octstream.files.finding import find_scans
+    from octstream.files.opening import needs_layout
     from octstream.model.scan import Acquisition
     from octstream.pipeline.warm_up import warm_up
+    from octstream.tasks.archive import find_scans
     from octstream.tasks.batch import Batch, run_here, run_on_cluster
     from octstream.tasks.reading import Reading
 
@@ -54,6 +58,8 @@ def batch(
     start, reading = time.perf_counter(), Reading(**settings)
     if source.resolve().is_relative_to(output.resolve()):
         raise InputError(f"{output} is or holds the input folder, so outputs could replace inputs. Choose another")
+    if scheduler and threads:
+        raise InputError("--threads has no effect on a cluster, whose workers have their own. Leave it out")
     recipe = options.load_recipe(profile, method, strength, reference, reading.axes)
     recipe = options.with_segmenter(recipe, segmenter, segmenter_timeout)
     recipe.check(reading.over(Acquisition()))
@@ -61,6 +67,8 @@ def batch(
     scans, others = find_scans(root, output, separately=reading.pattern == "unrelated")
     if not scans:
         raise InputError(f"{source} holds no scan of a known format")
+    if (reading.shape or reading.dtype or reading.offset) and not any(needs_layout(found.path) for found in scans):
+        raise InputError(f"--shape, --dtype and --offset are for headerless files, and {source} holds none")
     work = Batch(
         output.absolute(), f".{suffix}", recipe.record(), reading, overwrite, recipe.segmenter if segmenter else None
     )
@@ -83,6 +91,7 @@ def batch(
                 options.say(f"Failed: {named(outcome.found)}")
             else:
                 options.caution(outcome.messages, named(outcome.found))
+                options.caution_no_retina(outcome.flagged, named(outcome.found))
 
     tally, slices = Counter(outcome.state for outcome in outcomes), sum(outcome.slices for outcome in outcomes)
     click.echo(
@@ -91,8 +100,15 @@ def batch(
     )
     if others:
         click.echo(f"Passed over {options.counted(len(others), 'file')} of no known format, such as {others[0].name}")
-    for outcome in sorted(outcomes, key=lambda outcome: outcome.found.name):
+    outcomes.sort(key=lambda outcome: outcome.found.name)
+    for outcome in outcomes:
         if outcome.state == "failed":
             click.echo(f"  {named(outcome.found)}: {outcome.messages[0]}")
+    if verdicts := Counter(outcome.verdict for outcome in outcomes if outcome.verdict):
+        click.echo("Verdicts: " + ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in VERDICTS))
+    for outcome in outcomes:
+        if outcome.flagged:
+            lines = options.verdict_lines(outcome.verdict, outcome.flagged)
+            click.echo(f"  {named(outcome.found)}: " + "\n    ".join(lines))
     if tally["failed"]:
         raise SystemExit(1)

@@ -33,8 +33,9 @@ def enhance(
 ) -> None:
     """Segment and denoise a scan, from file to file.
 
-    INPUT is a TIFF stack, an image, a folder or pattern of images, .npy, Zarr, .raw, DICOM or a vendor's file.
-    OUTPUT ends in .ome.zarr, which also holds the raw frames and the layers, or in .tif, .npy or .dcm.
+    INPUT is TIFF, an image, a folder or pattern of images, DICOM, a vendor's file, NumPy, Zarr, MATLAB, HDF5, NIfTI,
+    NRRD, MetaImage, AVI or .raw. OUTPUT ends in .ome.zarr, which also holds the raw frames and the layers, or in .tif,
+    .npy, .nii, .nii.gz or .dcm.
     """
     from octstream.tasks.enhance import enhance_file
     from octstream.tasks.reading import Reading
@@ -42,7 +43,7 @@ def enhance(
     options.stop_cleanly()
     start = time.perf_counter()
     recipe = options.load_recipe(profile, method, strength, reference, reading["axes"])
-    count, cautions = enhance_file(
+    done = enhance_file(
         source,
         output,
         options.with_segmenter(recipe, segmenter, segmenter_timeout),
@@ -53,5 +54,7 @@ def enhance(
         compiling=options.say_compiling,
         progress=options.progress,
     )
-    options.caution(cautions, source)
-    click.echo(f"Wrote {output}: {options.counted(count, 'slice')} in {time.perf_counter() - start:.1f} s")
+    options.caution(done.cautions, source)
+    options.caution_no_retina(done.report.flagged, source)
+    click.echo(f"Wrote {output}: {options.counted(done.slices, 'slice')} in {time.perf_counter() - start:.1f} s")
+    click.echo("Verdict: " + "\n  ".join(options.verdict_lines(done.report.verdict, done.report.flagged)))

@@ -22,14 +22,14 @@ from octstream.cli import options
 @options.spacing
 @options.overwrite
 def export(store: Path, output: Path, what: str | None, **settings: Any) -> None:
-    """Turn a store into DICOM, OME-TIFF, tables or maps.
+    """Turn a store into DICOM, OME-TIFF, NIfTI, tables or maps.
 
     \b
     Content     OUTPUT ends in
-    enhanced    .dcm .tif .npy
-    raw         .dcm .tif .npy
-    labels      .tif .npy
-    fluid       .tif .npy
+    enhanced    .dcm .tif .npy .nii .nii.gz
+    raw         .dcm .tif .npy .nii .nii.gz
+    labels      .tif .npy .nii .nii.gz
+    fluid       .tif .npy .nii .nii.gz
     boundaries  .csv .npy
     confidence  .csv .npy
     enface      .png .tif .npy (the whole depth, or a layer)

@@ -3,7 +3,7 @@
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +92,11 @@ bidirectional = click.option(
     "--bidirectional", is_flag=True, default=None, help="Every second B-scan was swept backward."
 )
 layout = together(
-    click.option("--axes", type=click.Choice(["depth,ascan", "ascan,depth"]), help="What the rows and columns are."),
+    click.option(
+        "--axes",
+        metavar="NAMES",
+        help="An array's axes in order, such as depth,ascan,slice; or ascan,depth for pictures whose rows are A-scans.",
+    ),
     click.option("--shape", type=Numbers(int, (2, 3)), metavar="[SLICES,]ROWS,COLUMNS", help="Size of a .raw file."),
     click.option("--dtype", metavar="TYPE", help="Pixel type of a .raw file, such as uint16, '>u2' or float32."),
     click.option("--offset", type=click.IntRange(0), default=0, metavar="BYTES", help="Bytes before a .raw's pixels."),
@@ -157,6 +161,19 @@ def say_compiling() -> None:
 def caution(messages: Iterable[str], about: object = "") -> None:
     for message in messages:
         say(f"Warning: {about}{': ' if about else ''}{message}")
+
+
+def verdict_lines(verdict: str, flagged: Mapping[str, Sequence[int]]) -> list[str]:
+    """The verdict with its reasons by their names, and then each reason in words."""
+    from octstream.model.verdicts import explained
+
+    return [f"{verdict} ({', '.join(flagged)})" if flagged else verdict, *explained(flagged)]
+
+
+def caution_no_retina(flagged: Mapping[str, Sequence[int]], about: object) -> None:
+    if "no_retina" in flagged:
+        advice = "If the scan shows one, check --axes. For other tissue, use --method msbtd"
+        caution([f"no retina was found in {counted(len(flagged['no_retina']), 'slice')}. {advice}"], about)
 
 
 def progress(items: Iterable[Any], total: int | None = None, unit: str = "slice") -> Iterable[Any]:

@@ -1,6 +1,7 @@
 """`octstream replay`."""
 
 import time
+import uuid
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,10 @@ def replay(
 
     INPUT is anything that `enhance` reads. The profile and the method are those of the daemon.
     """
+    import msgpack
+
     from octstream.tasks.reading import Reading
+    from octstream.wire.messages import MAX_HEADER
     from octstream.wire.sender import Sender, paced
 
     reading = Reading(**settings)
@@ -37,7 +41,12 @@ def replay(
         frames, count = reading.frames(scan)
         options.caution(scan.cautions, source)
         volume = volume or scan.name
-        declared = asdict(scan.acquisition) | {"count": count, "meta": scan.store_meta or None}
+        meta = scan.store_meta
+        places = {"locations": meta.pop("locations")} if "locations" in meta else {}  # sent with the first frame alone
+        if places and len(msgpack.packb(meta | places)) > MAX_HEADER - 4096:
+            options.caution(["its DICOM frame locations are too long for a frame's header, and are not kept"], source)
+            places = {}
+        declared = asdict(scan.acquisition) | {"count": count, "scan_id": (scan_id := uuid.uuid4().hex)}
         fields = {name: value for name, value in declared.items() if value is not None}
         total = sum(map(frames.count, frames.held()))
         held = ((index, frames.read(index)) for index in sorted(frames.held()))
@@ -48,6 +57,7 @@ def replay(
             start = time.perf_counter()
             for index, repeat, repeats, bscan in options.progress(paced(bscans, rate), total, "B-scan"):
                 marks = {"repeat": repeat, "repeats": repeats} if repeats > 1 else {}
-                sender.send(volume, index, bscan, **fields, **marks)
-            sender.end(volume, count)
+                sender.send(volume, index, bscan, **fields, **marks, meta=meta | places)
+                places = {}
+            sender.end(volume, count, scan_id=scan_id)
     click.echo(f"Sent {options.counted(total, 'B-scan')} as {volume} in {time.perf_counter() - start:.1f} s")

@@ -6,16 +6,21 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from octstream.model.errors import InputError
-from octstream.model.scan import Acquisition, Frames
+from octstream.model.scan import MAX_SLICES, Acquisition, Frames, check_frame
 
 Volume = TypeVar("Volume")
 Read = Callable[[int], np.ndarray]
+
+BLOCK_BYTES = 128 * 2**20  # the most that is read ahead at once, where slices cannot be read one by one
+MAX_UNPACKED_BYTES = 32 * 2**30  # of a volume that goes through a temporary file
+SUFFIX = re.compile(r"(\.nii\.gz|(\.ome)?\.[a-z]\w*)$", re.IGNORECASE)
+EYES = {"R": "OD", "L": "OS"}  # by DICOM's letter for each
 
 
 class SeveralVolumes(InputError):
@@ -26,7 +31,7 @@ class SeveralVolumes(InputError):
 
 @dataclass(eq=False)
 class Scan(Sequence[np.ndarray]):
-    """The (depth, A-scan) B-scans of one volume. Any thread may index it, and nothing is kept in memory."""
+    """The (depth, A-scan) B-scans of one volume. Any thread may index it, and each is read when asked for."""
 
     path: Path
     shape: tuple[int, int, int]  # slice, depth, A-scan
@@ -39,6 +44,10 @@ class Scan(Sequence[np.ndarray]):
     meta: dict[str, Any] = field(default_factory=dict)  # what a scanner sent with that store's frames
     cautions: list[str] = field(default_factory=list)  # oddities that the user should hear of
     close: Callable[[], object] = lambda: None
+    parts: Sequence[Path] = ()  # any other files that it is read from
+    locations: dict[str, list] = field(default_factory=dict)  # where DICOM puts each frame, by keyword
+    usual_axes: tuple[str, ...] | None = None  # of a bare array that is still as stored: what they mostly are
+    listed_backward: bool = False  # whether its format lists the fastest of them first
 
     @property
     def name(self) -> str:
@@ -47,7 +56,12 @@ class Scan(Sequence[np.ndarray]):
     @property
     def store_meta(self) -> dict[str, Any]:
         """What a store that is made from this scan keeps of it."""
-        return self.meta | ({"source": self.identity} if self.identity else {})
+        own = {"source": self.identity, "locations": self.locations}
+        return self.meta | {key: value for key, value in own.items() if value}
+
+    def check_grouping(self, repeats: int) -> None:
+        if repeats > 1 and self.stored is not None and (self.stored.repeated() or len(self.stored.held()) < len(self)):
+            raise InputError(f"{self.path} has gaps or repeats of its own, so --repeats cannot group its slices")
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -81,8 +95,10 @@ def decoding(name: object) -> Iterator[None]:
     """Turn whatever a decoder raises on a damaged file, which no library lists in full, into one clear error."""
     try:
         yield
-    except (InputError, MemoryError, PermissionError):
+    except (InputError, PermissionError):
         raise
+    except MemoryError as error:
+        raise InputError(f"{name} asks for more memory than this machine has left") from error
     except Exception as error:
         raise InputError(
             f"{name} is damaged, cut short or of another format than its name says "
@@ -95,8 +111,37 @@ def cut_short(path: Path, evidence: str) -> InputError:
 
 
 def check_length(path: Path, needed: int) -> None:
+    if not path.is_file():
+        raise InputError(f"{path} is missing. Copy it together with the file that names it")
     if (size := path.stat().st_size) < needed:
         raise cut_short(path, f"it has {size:,} bytes and its contents need {needed:,}")
+
+
+def check_volume(path: Path, shape: Sequence[int], dtype: np.dtype) -> None:
+    """Refuse (slice, depth, A-scan) sizes past the limits. A reader does so before it loops over them or decodes."""
+    try:
+        if not 1 <= shape[0] <= MAX_SLICES:
+            raise InputError(f"a volume has 1 to {MAX_SLICES:,} slices, not {shape[0]:,}")
+        check_frame(shape[1:], dtype)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"{path} has {size:,} bytes of pixels, and at most {MAX_UNPACKED_BYTES >> 30} GiB can be unpacked or "
+            "turned. Save it uncompressed, a slice after a slice"
+        )
+
+
+def beside(header: Path, name: str) -> Path:
+    """The file that a header names. It is looked for only in the header's own folder and below, whatever it says."""
+    named = PureWindowsPath(name)  # which takes both kinds of slash
+    path = header.parent.joinpath(*([named.name] if named.anchor or ".." in named.parts else named.parts))
+    if not path.exists():  # it was written where letter case does not count
+        path = next((each for each in header.parent.iterdir() if each.name.casefold() == path.name.casefold()), path)
+    return path
 
 
 def is_store(folder: Path) -> bool:
@@ -107,7 +152,7 @@ def bare_name(path: Path) -> str:
     """`eye` for `eye.ome.tif`. A suffix has a letter, so a DICOM file that is named by its UID keeps every part."""
     if path.is_dir() and not is_store(path):
         return path.resolve().name
-    return re.sub(r"(?<=.)(\.ome)?\.[a-z]\w*$", "", path.name, flags=re.IGNORECASE)
+    return SUFFIX.sub("", path.name) or path.name
 
 
 def listed(items: Sequence[object]) -> str:
@@ -120,6 +165,14 @@ def overlaid(acquisition: Acquisition, **declared: Any) -> Acquisition:
         known = acquisition.spacing_um or (None, None, None)
         declared["spacing_um"] = tuple(old if new is None else new for new, old in zip(steps, known, strict=True))
     return replace(acquisition, **{name: value for name, value in declared.items() if value is not None})
+
+
+def as_declared(scan: Scan, acquisition: Acquisition) -> Scan:
+    """The scan as the user says it is. If that moves its slices, the file's own word on their places is dropped."""
+    if any(getattr(acquisition, name) != getattr(scan.acquisition, name) for name in ("directions", "bidirectional")):
+        scan.locations, scan.meta = {}, {key: value for key, value in scan.meta.items() if key != "locations"}
+    scan.acquisition = acquisition
+    return scan
 
 
 def described(shape: Sequence[int], dtype: object = "") -> str:
@@ -156,16 +209,25 @@ def spaced(*steps_um: Any, **declared: Any) -> Acquisition:
     return Acquisition(spacing_um=steps if any(steps) else None, **declared)
 
 
-def packed(path: Path, offsets: Sequence[int], shape: Sequence[int], dtype: np.dtype) -> Read:
-    """Frames that lie uncompressed at known offsets. A memory map would stay resident as it was read through."""
-    pixels = math.prod(shape)
-    check_length(path, max(offsets[0], offsets[-1]) + pixels * dtype.itemsize if offsets else 0)
-    return lambda index: np.fromfile(path, dtype, pixels, offset=offsets[index]).reshape(shape)
+def voxel_steps(steps: Sequence[float], unit_um: float | None) -> tuple[list[float], list[str]]:
+    """In µm, and any caution, from a format that writes 1 for an unknown step and means mm if it names no unit."""
+    known = [0 if step == 1 or not math.isfinite(step) else float(f"{abs(step):.7g}") for step in steps]
+    if unit_um is None and min(filter(None, known), default=0) > 0.1:
+        return [0] * len(known), ["its spacing has no unit and is too wide for mm, so it is unknown. Give --spacing"]
+    return [round(step * (unit_um or 1000), 9) for step in known], []
 
 
-def back_to_back(start: int, count: int, shape: Sequence[int], dtype: np.dtype) -> range:
-    step = max(math.prod(shape) * dtype.itemsize, 1)
-    return range(start, start + count * step, step)
+def identified(patient: str = "", surname: str = "", name: str = "", eye: str = "", time: str = "") -> dict[str, str]:
+    """A vendor's fields by their DICOM keywords. `eye` is R, L, OD or OS, and `time` is as DICOM writes it."""
+    side = eye if eye in EYES else {own: letter for letter, own in EYES.items()}.get(eye)
+    person = f"{surname}^{name}" if surname or name else ""
+    values = {"PatientID": patient, "PatientName": person, "ImageLaterality": side, "AcquisitionDateTime": time}
+    return {keyword: value for keyword, value in values.items() if value}
+
+
+def text(field: bytes) -> str:
+    """A vendor's text, which ends at its first zero. Their programs run on Western Windows."""
+    return field.partition(b"\0")[0].decode("cp1252", "replace").strip()
 
 
 def grey(image: np.ndarray, name: object) -> np.ndarray:

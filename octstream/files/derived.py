@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.datadict import dictionary_VR
 from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
 from octstream import __version__
+from octstream.files.bscans import identified
 from octstream.files.dicom import KEPT, REFERENCED
+from octstream.files.dicom_places import CARRIED, LOCATION, PATTERN_CODES
 from octstream.files.header import VolumeHeader
 from octstream.model.errors import InputError
 
@@ -138,6 +141,7 @@ def _header(layout: VolumeHeader, bits: int) -> Dataset:
         **dict.fromkeys(BLANK),
     )
     _identify(header, layout)
+    _locate(header, layout)
     header.file_meta = FileMetaDataset()
     header.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     return header
@@ -152,10 +156,11 @@ def _measures(layout: VolumeHeader) -> Dataset:
 
 
 def _identify(header: Dataset, layout: VolumeHeader) -> None:
+    identity = {**layout.identity, **identified(eye=layout.acquisition.eye or "")}
     for keyword in KEPT:
-        if value := layout.identity.get(keyword):
+        if value := identity.get(keyword):
             try:
-                setattr(header, keyword, str(value))
+                setattr(header, keyword, {"FD": float, "FL": float, "US": int}.get(dictionary_VR(keyword), str)(value))
             except (ValueError, OverflowError) as error:
                 raise InputError(f"the source's {keyword} is not one that DICOM allows: {error}") from error
     if header.ImageLaterality:
@@ -171,3 +176,55 @@ def _identify(header: Dataset, layout: VolumeHeader) -> None:
         header.ReferencedSeriesSequence = [
             _item(SeriesInstanceUID=series, ReferencedInstanceSequence=[_item(**source)])
         ]
+
+
+def _locate(header: Dataset, layout: VolumeHeader) -> None:
+    """Say where each frame lies: as a DICOM source did, or else as the scan's pattern and directions imply."""
+    acquisition, count = layout.acquisition, layout.shape[0]
+    if code := next(
+        (code for code, pattern in PATTERN_CODES.items() if pattern == acquisition.pattern != "unrelated"), None
+    ):
+        header.ScanPatternTypeCodeSequence = _code(code, "DCM", f"{acquisition.pattern.title()} B-scan pattern")
+    try:
+        frames = [_groups(frame, layout.shape[2]) for frame in _carried(layout.locations, count)]
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"the source's frame locations are not ones that DICOM allows: {error}") from error
+    if not any(frames) and acquisition.directions and acquisition.pattern == "raster" and layout.spacing_um[0]:
+        # Patient coordinates run to the left, the back and the head. Their origin is free in a new frame of reference.
+        (right, down), (onward, downward) = acquisition.headings
+        step_mm, way = layout.spacing_um[0] / 1000, [onward, 0, -downward, 0, 1, 0]
+        places = ([n * step_mm * right, 0, -n * step_mm * down] for n in range(count))
+        frames = [_groups({"ImagePositionPatient": place, "ImageOrientationPatient": way}, 0) for place in places]
+        header.FrameOfReferenceUID = _new_uid()
+    for own, groups in zip(header.PerFrameFunctionalGroupsSequence, frames, strict=True):
+        own.update(groups)
+
+
+def _carried(locations: Any, count: int) -> list[dict[str, Any]]:
+    """Each slice's values. One that was averaged from repeats lies where the first of them did."""
+    columns = {key: values for key, values in (locations or {}).items() if key in CARRIED and values}
+    return [
+        {key: value for key, values in columns.items() if (value := values[n * len(values) // count]) is not None}
+        for n in range(count)
+    ]
+
+
+def _groups(values: dict[str, Any], width: int) -> dict[str, list[Dataset]]:
+    groups: dict[str, list[Dataset]] = {}
+    for keyword, value in values.items():
+        if keyword == "ReferenceCoordinates":
+            value = _for_each_ascan(np.array(value, float).reshape(-1, 2), width).ravel().tolist()
+        else:
+            value = [_decimal(number + 0.0) for number in value] if dictionary_VR(keyword) == "DS" else str(value)
+        setattr(groups.setdefault(CARRIED[keyword], [Dataset()])[0], keyword, value)
+    if LOCATION in groups:
+        groups[LOCATION][0].PurposeOfReferenceCodeSequence = _code("121311", "DCM", "Localizer")
+    return groups
+
+
+def _for_each_ascan(points: np.ndarray, width: int) -> np.ndarray:
+    """A curve has a point for each A-scan, and so needs more once skipped ones are restored. A line has its ends."""
+    if len(points) <= 2 or width % len(points):
+        return points
+    wanted, longer = np.arange(width) * len(points) / width, np.vstack([points, 2 * points[-1] - points[-2]])
+    return np.stack([np.interp(wanted, np.arange(len(longer)), axis) for axis in longer.T], axis=1)

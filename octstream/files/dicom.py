@@ -1,110 +1,118 @@
 """Read a DICOM file, of one frame or many."""
 
+import io
+import math
+import struct
 import warnings
+import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import imagecodecs
 import numpy as np
-from pydicom import Dataset, dcmread
-from pydicom.encaps import parse_basic_offsets, parse_fragments
+from pydicom import Dataset, dcmread, uid
+from pydicom.encaps import get_frame, parse_basic_offsets, parse_fragments
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
 from pydicom.pixels.utils import get_expected_length
 
-from octstream.files.bscans import Scan, check_length, choose, cut_short, grey, spaced
+from octstream.files.bscans import Read, Scan, check_length, check_volume, choose, cut_short, grey
+from octstream.files.dicom_places import declared, describe, places
+from octstream.files.packing import inflater
 from octstream.model.errors import InputError
 
-# Whose eye this is and which study it belongs to: a derived image carries these unchanged.
+# Whose eye this is, which study it belongs to and how it was scanned: a derived image carries these unchanged.
 KEPT = (
     "PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex", "PatientIdentityRemoved",
     "DeidentificationMethod", "StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "StudyDescription",
     "AccessionNumber", "ReferringPhysicianName", "ImageLaterality", "AcquisitionDateTime", "AcquisitionDuration",
-    "AcquisitionNumber", "FrameOfReferenceUID", "BurnedInAnnotation", "LossyImageCompression",
-    "LossyImageCompressionRatio", "LossyImageCompressionMethod", "DetectorType",
+    "AcquisitionNumber", "FrameOfReferenceUID", "PositionReferenceIndicator", "BurnedInAnnotation",
+    "LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod", "DetectorType",
+    "IlluminationWaveLength", "IlluminationPower", "IlluminationBandwidth", "DepthSpatialResolution",
+    "MaximumDepthDistortion", "AlongScanSpatialResolution", "MaximumAlongScanDistortion",
+    "AcrossScanSpatialResolution", "MaximumAcrossScanDistortion", "AxialLengthOfTheEye", "HorizontalFieldOfView",
+    "EmmetropicMagnification", "IntraOcularPressure",
 )  # fmt: skip
 REFERENCED = ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID")  # by which it points back to its source
+MAX_DEFLATED_BYTES = 2**30  # such a file is unpacked whole
+PIXEL_DATA = 0x7FE0, 0x0010
+# pydicom needs a plug-in for these, or has one that takes only 8 bits.
+CODECS = {
+    **dict.fromkeys((uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1), "jpeg8_decode"),
+    **dict.fromkeys((uid.JPEGLSLossless, uid.JPEGLSNearLossless), "jpegls_decode"),
+    **dict.fromkeys((uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K), "jpeg2k_decode"),
+}
 
 # Scanners bend the standard's rules for values freely, and none of that changes a pixel.
 warnings.filterwarnings("ignore", module=r"pydicom\.")
 
 
+def read_header(path: Path) -> tuple[Dataset, int]:
+    """All that comes before the pixels, and where that ends. A deflated file is read whole."""
+    with path.open("rb") as file:
+        read_preamble(file, force=False)
+        meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+        if is_deflated := meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+            inflate, size = inflater(file, -zlib.MAX_WBITS), 0
+            while piece := inflate(2**20):
+                if (size := size + len(piece)) > MAX_DEFLATED_BYTES:
+                    raise InputError(f"{path} is deflated, and unpacks to over 1 GiB. Export it in another syntax")
+    with _Bounded(io.FileIO(path)) as file:
+        return dcmread(file, stop_before_pixels=not is_deflated), file.tell()
+
+
+class _Bounded(io.BufferedReader):
+    """Python sets aside as many bytes as a damaged length asks for, before it finds that the file has fewer."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        return super().read(min(size, Path(self.name).stat().st_size) if size and size > 2**20 else size)
+
+
 def read(path: Path, series: int | None) -> Scan:
-    header = dcmread(path, defer_size=1024)
-    if "PixelData" not in header:
+    header, end = read_header(path)
+    if "Rows" not in header:
         raise InputError(f"{path} holds no pixels: it is cut short, or a report and not an image")
-    stacks = defaultdict(list)
-    for frame in range(int(header.get("NumberOfFrames") or 1)):
-        stacks[declared(header, frame, "FrameContentSequence", "StackID")].append(frame)
+    count = int(header.get("NumberOfFrames") or 1)
+    check_volume(path, (count, header.Rows, header.Columns), np.dtype(np.uint8))
+    decode, stacks = _decoder(path, header, end), defaultdict(list)
+    for frame in range(count):
+        stacks[str(declared(header, frame, "FrameContentSequence", "StackID"))].append(frame)
     if all(len(frames) == 1 for frames in stacks.values()):  # the lines of a radial scan can each be a stack
-        stacks = defaultdict(list, {None: [frame for (frame,) in stacks.values()]})
+        stacks = defaultdict(list, {"": [frame for (frame,) in stacks.values()]})
     frames = choose(path, list(stacks.values()), series, lambda frames: f"{len(frames)} slices")
     if (key := places([(header, frame) for frame in frames], range(len(frames)))) is not None:
         frames = [frames[n] for n in np.argsort(key)]
 
-    decode = _decoder(path, header)
-    shape = (len(frames), header.Rows, header.Columns)
-    scan = Scan(path, shape, decode(frames[0]).dtype, lambda index: decode(frames[index]), identity=_identity(header))
-    measure(scan, [(header, frame) for frame in frames])
+    shape, identity = (len(frames), header.Rows, header.Columns), _identity(header, frames[0])
+    scan = Scan(path, shape, decode(frames[0]).dtype, lambda index: decode(frames[index]), identity=identity)
+    describe(scan, [(header, frame) for frame in frames])
     return scan
 
 
-def declared(header: Dataset, frame: int, group: str, keyword: str) -> Any:
-    """An attribute from the frame's own functional groups, else the shared ones, else the top level."""
-    own = header.get("PerFrameFunctionalGroupsSequence") or []
-    for groups in (*own[frame : frame + 1], *(header.get("SharedFunctionalGroupsSequence") or [])):
-        for item in groups.get(group) or []:
-            if item.get(keyword) not in (None, ""):
-                return item.get(keyword)
-    return header.get(keyword)
-
-
-def _each(frames: Sequence[tuple[Dataset, int]], group: str, keyword: str) -> np.ndarray | None:
-    values = [declared(header, frame, group, keyword) for header, frame in frames]
-    return None if any(value in (None, "") for value in values) else np.array(values, float)
-
-
-def places(frames: Sequence[tuple[Dataset, int]], counted: Sequence[int] | None = None) -> np.ndarray | None:
-    """Where each slice comes: by its place in the stack, else along the normal of parallel slices, else as counted.
-
-    Files are counted by their instance numbers. None if nothing tells every slice from the others.
-    """
-    numbers = _each(frames, "FrameContentSequence", "InstanceNumber") if counted is None else np.array(counted)
-    positions = _each(frames, "PlanePositionSequence", "ImagePositionPatient")
-    directions = _each(frames, "PlaneOrientationSequence", "ImageOrientationPatient")
-    along = None
-    if positions is not None and directions is not None and np.allclose(directions, directions[0], atol=0.02):
-        along = positions @ np.cross(directions[0, :3], directions[0, 3:])
-        if numbers is not None and along @ (numbers - numbers.mean()) < 0:  # the way that the scanner went
-            along = -along
-    keys = _each(frames, "FrameContentSequence", "InStackPositionNumber"), along, numbers
-    return next((key for key in keys if key is not None and len(set(key)) == len(key)), None)
-
-
-def _decoder(path: Path, header: Dataset) -> Any:
+def _decoder(path: Path, header: Dataset, end: int) -> Read:
     syntax = header.file_meta.TransferSyntaxUID
-    decoder, element = get_decoder(syntax), header.get_item("PixelData", keep_deferred=True)
-    if not decoder.is_available:
-        raise InputError(f"{path} is compressed as {syntax.name}, which needs {decoder.missing_dependencies[-1]}")
-    options = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=element.VR or "OW")
-    start: int = getattr(element, "value_tell", 0)
-    inflated = header.PixelData if syntax.is_deflated else None
-    if syntax.is_encapsulated:
-        with path.open("rb") as file:
-            file.seek(start)
-            parse_basic_offsets(file)
-            if (held := parse_fragments(file)[0]) < options["number_of_frames"]:
-                raise cut_short(path, f"it holds {held} of its {options['number_of_frames']} frames")
-    elif inflated is None:
-        check_length(path, start + get_expected_length(header))
-        if abs(getattr(element, "length", 0) - get_expected_length(header)) > 1:
-            raise InputError(f"{path} has other pixels than its count of frames and their size say. Export it again")
+    if header.SamplesPerPixel not in (1, 3):
+        raise ValueError(f"it has {header.SamplesPerPixel} samples in a pixel")
+    inflated = header.get("PixelData") if syntax.is_deflated else None
+    vr, start = ("OW", 0) if inflated else _find_pixels(path, header, end)
+    options = as_pixel_options(header, pixel_keyword="PixelData", pixel_vr=vr)
+    decoder: Any = None
+    if syntax not in CODECS:
+        with suppress(NotImplementedError):
+            decoder = get_decoder(syntax)
+        if decoder is None or not decoder.is_available:
+            raise InputError(f"{path} is compressed as {syntax.name}, which is not read. Export it uncompressed")
 
     def decode(frame: int) -> np.ndarray:
-        with path.open("rb") as file:
+        with _Bounded(io.FileIO(path)) as file:
             file.seek(start)
-            image, _ = decoder.as_array(inflated or file, index=frame, **options)
+            if decoder:
+                image, _ = decoder.as_array(inflated or file, index=frame, **options)
+            else:
+                image = _decoded(header, get_frame(file, frame, number_of_frames=options["number_of_frames"]))
         if header.PhotometricInterpretation == "PALETTE COLOR":
             image = apply_color_lut(image, header)
         elif header.PhotometricInterpretation == "MONOCHROME1":  # white is the lowest value
@@ -114,40 +122,58 @@ def _decoder(path: Path, header: Dataset) -> Any:
     return decode
 
 
-def measure(scan: Scan, frames: Sequence[tuple[Dataset, int]]) -> None:
-    """Set the scan's spacing and pattern from each slice's header and frame."""
-
-    def each(group: str, keyword: str) -> np.ndarray | None:
-        values = _each(frames, group, keyword)
-        return None if values is None or (values.ndim == 1 and not values.all()) else values  # zero is not known
-
-    def steady(name: str, values: np.ndarray | None) -> Any:
-        """In µm, if it is the same for every slice."""
-        if values is not None and np.allclose(values, np.median(values, axis=0), rtol=0.05, atol=0):
-            return np.median(values, axis=0) * 1000
-        if values is not None:
-            scan.cautions.append(f"the {name} differs from slice to slice, so it is left unknown")
-        return None
-
-    pixel = steady("pixel size", each("PixelMeasuresSequence", "PixelSpacing"))
-    directions = each("PlaneOrientationSequence", "ImageOrientationPatient")
-    positions = each("PlanePositionSequence", "ImagePositionPatient")
-    radial = directions is not None and not np.allclose(directions, directions[0], atol=0.02)
-    if radial:
-        steps = None
-    elif positions is not None and np.ptp(positions, axis=0).any():
-        steps = np.linalg.norm(np.diff(positions, axis=0), axis=1).round(9)
-    elif (steps := each("PixelMeasuresSequence", "SpacingBetweenSlices")) is None:
-        steps = each("PixelMeasuresSequence", "SliceThickness")  # where OCT scanners commonly put the step
-    depth, ascan = (None, None) if pixel is None else pixel
-    pattern = "radial" if radial else "raster"
-    scan.acquisition = spaced(steady("distance between slices", steps), depth, ascan, pattern=pattern)
+def _find_pixels(path: Path, header: Dataset, end: int) -> tuple[str, int]:
+    """Their value representation and where they begin, once it is sure that every frame is there."""
+    syntax, count = header.file_meta.TransferSyntaxUID, int(header.get("NumberOfFrames") or 1)
+    order = "<" if syntax.is_little_endian else ">"
+    with path.open("rb") as file:
+        file.seek(end)
+        if len(head := file.read(8)) < 8 or struct.unpack(f"{order}HH", head[:4]) != PIXEL_DATA:
+            raise InputError(f"{path} holds no pixels: it is cut short, or they are floats, which are not read")
+        vr, length = (head[4:6].decode(), file.read(4)) if head[4:6] in (b"OB", b"OW", b"UN") else ("OW", head[4:])
+        start = file.tell()
+        if syntax.is_encapsulated:
+            _check_fragments(path, file, count)
+            return vr, start
+        needed = get_expected_length(header)
+        check_length(path, start + needed)
+        # Spare bytes are padding. A whole frame of them that is not blank is a slice that would be lost unseen.
+        spare = struct.unpack(f"{order}I", length)[0] - needed
+        file.seek(start + needed)
+        if spare < 0 or (spare >= needed // count and file.read(needed // count).strip(b"\0")):
+            raise InputError(f"{path} has other pixels than its count of frames and their size say. Export it again")
+    return vr, start
 
 
-def _identity(header: Dataset) -> dict[str, str]:
+def _check_fragments(path: Path, file: BinaryIO, count: int) -> None:
+    start = file.tell()
+    check_length(path, start + 8 + int.from_bytes(file.read(8)[4:], "little"))
+    file.seek(start)
+    parse_basic_offsets(file)
+    held, offsets = parse_fragments(file)
+    if held < count:
+        raise cut_short(path, f"it holds {held} of its {count} frames")
+    file.seek(offsets[-1] + 4)
+    check_length(path, offsets[-1] + 8 + int.from_bytes(file.read(4), "little"))
+
+
+def _decoded(header: Dataset, encoded: bytes) -> np.ndarray:
+    """Into an array of the declared size, so that a frame which claims another is refused before it is decoded."""
+    shape = (header.Rows, header.Columns, 3)[: 2 + (header.SamplesPerPixel > 1)]
+    decode = getattr(imagecodecs, CODECS[header.file_meta.TransferSyntaxUID])
+    size = math.ceil(header.BitsStored / 8)
+    image = decode(encoded, out=np.empty(shape, f"u{size}")).astype(f"u{header.BitsAllocated // 8}", copy=False)
+    if header.PixelRepresentation:
+        unused = header.BitsAllocated - header.BitsStored
+        return (image << unused).view(f"i{image.itemsize}") >> unused
+    return image
+
+
+def _identity(header: Dataset, frame: int) -> dict[str, str]:
     values = {keyword: header.get(keyword) for keyword in (*KEPT, *REFERENCED)}
-    eye = declared(header, 0, "FrameAnatomySequence", "FrameLaterality") or header.get("Laterality")
-    values["ImageLaterality"] = values["ImageLaterality"] or eye
+    own = declared(header, frame, "FrameAnatomySequence", "FrameLaterality")
+    eyes = own, values["ImageLaterality"], header.get("Laterality")
+    values["ImageLaterality"] = next((eye for eye in eyes if eye in ("R", "L")), values["ImageLaterality"])
     return {
         keyword: "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value)
         for keyword, value in values.items()

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 
-from octstream.files import dicom
+from octstream.files import dicom, dicom_places
 from octstream.files.bscans import Scan, choose, cut_short, decoding, described, mixed
 from octstream.model.errors import InputError
 from octstream.model.scan import MAX_SLICES
@@ -20,10 +20,11 @@ def read(paths: Sequence[Path], series: int | None) -> Scan:
         raise InputError(f"a volume has at most {MAX_SLICES:,} slices, and {folder} has {len(paths):,}")
     headers, volumes = {path: _header(path) for path in paths}, defaultdict(list)
     for path, header in headers.items():
-        if "Rows" in header:
-            volumes[_series(header) or path].append(path)
-        elif not _is_report(header):
-            raise cut_short(path, "it ends before its image")
+        with decoding(path):
+            if "Rows" in header:
+                volumes[_series(header) or path].append(path)
+            elif not _is_report(header):
+                raise cut_short(path, "it ends before its image")
     members = choose(folder, list(volumes.values()), series, lambda files: f"{len(files)} from {files[0].name}")
     if len(members) == 1:
         return _open(members[0])
@@ -39,7 +40,7 @@ def read(paths: Sequence[Path], series: int | None) -> Scan:
     scan = Scan(folder, shape, first.dtype, lambda n: _open(members[n]).read(0), identity=identity, members=members)
     scan.cautions += cautions
     with decoding(folder):
-        dicom.measure(scan, [(headers[path], 0) for path in members])
+        dicom_places.describe(scan, [(headers[path], 0) for path in members])
     return scan
 
 
@@ -48,8 +49,9 @@ def slice_runs(paths: Sequence[Path]) -> list[list[Path]]:
     runs, key = defaultdict(list), None
     for path in paths:
         try:
-            header = _header(path)
-            key = _series(header) if "Rows" in header else None if _is_report(header) else key
+            with decoding(path):
+                header = _header(path)
+                key = _series(header) if "Rows" in header else None if _is_report(header) else key
         except (InputError, OSError):
             pass
         runs[key].append(path)
@@ -58,7 +60,7 @@ def slice_runs(paths: Sequence[Path]) -> list[list[Path]]:
 
 def _header(path: Path) -> Dataset:
     with decoding(path):
-        return dcmread(path, stop_before_pixels=True)
+        return dicom.read_header(path)[0]
 
 
 def _open(path: Path) -> Scan:
@@ -81,7 +83,7 @@ def _series(header: Dataset) -> tuple[str, ...] | None:
 
 def _in_order(headers: dict[Path, Dataset]) -> tuple[list[Path], list[str]]:
     """The files in their order, and any cautions."""
-    paths, key = list(headers), dicom.places([(header, 0) for header in headers.values()])
+    paths, key = list(headers), dicom_places.places([(header, 0) for header in headers.values()])
     if key is None:
         raise InputError(
             f"the DICOM files in {paths[0].parent} do not say their order: their positions and instance numbers are "

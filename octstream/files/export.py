@@ -12,7 +12,7 @@ from octstream.files.bscans import listed
 from octstream.files.header import VolumeHeader
 from octstream.files.measuring import as_volume, opened
 from octstream.files.outputs import whole
-from octstream.files.writing import VOLUME_SUFFIXES, suffix_among, write_volume
+from octstream.files.writing import NIFTI_SUFFIXES, VOLUME_SUFFIXES, suffix_among, write_volume
 from octstream.files.zarrs import source_identity
 from octstream.measure import maps
 from octstream.measure.slabs import PROJECTIONS, SPANS, Slab, thicknesses, uncrossed
@@ -27,7 +27,7 @@ ARRAYS, PICTURES = (".tif", ".tiff", ".npy"), (".png",)
 # What can be exported, and as which files. The first that allows a name is the default for it.
 CONTENTS = {
     **{
-        name: (".csv", ".npy") if each.curves else ARRAYS if each.legend else VOLUME_SUFFIXES
+        name: (".csv", ".npy") if each.curves else (*ARRAYS, *NIFTI_SUFFIXES) if each.legend else VOLUME_SUFFIXES
         for name, each in OUTPUTS.items()
     },
     "raw": VOLUME_SUFFIXES,
@@ -83,7 +83,10 @@ def export(
     legend = [", ".join(f"{value} {name}" for value, name in enumerate(source.legend))] * bool(source.legend)
     spacing = between, depth, ascan and ascan * (volume.acquisition.upsample if what == "raw" else 1)
     shape = (len(stored), *blank.shape)
-    layout = VolumeHeader(shape, blank.dtype, spacing, source_identity(stored), "; ".join([made, *legend, *cautions]))
+    story, places = "; ".join([made, *legend, *cautions]), stored.meta.get("locations")
+    layout = VolumeHeader(
+        shape, blank.dtype, spacing, source_identity(stored), story, volume.acquisition, places, bool(source.legend)
+    )
 
     with whole(output, [store], overwrite=overwrite) as path:
         if what == "enface":

@@ -1,131 +1,100 @@
-"""Find the scans in a tree, and name an output for each."""
+"""Which files of a tree make which scans. `batch` and the watched folder both go by these rules."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from octstream.files import SeveralVolumes, folders, open_scan
-from octstream.files.bscans import bare_name, is_store
-from octstream.files.opening import format_of, is_dicom
+from octstream.files import folders
+from octstream.files.bscans import SeveralVolumes, is_store
+from octstream.files.opening import ScanSource, format_of, is_dicom, open_scan, parts_of
 from octstream.model.errors import InputError
 
 RECEIPTS = ".octstream"  # in a folder of outputs: what each was made from
+UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload")
+
+Kind = Literal["image", "dicom", "volume", "other"]  # the first two hold one slice
 
 
 @dataclass(frozen=True)
-class Found:
-    path: Path  # a file, a store, or the folder of `members`
-    name: Path  # of its output, relative and without a suffix
-    members: tuple[Path, ...] = ()
-    series: int | None = None
-    problem: str = ""  # why it cannot be read, where that showed while looking
+class Group:
+    """The files of one scan: what `open_scan` takes, and the files in which a header says that its pixels lie."""
+
+    source: tuple[Path, ...]
+    parts: tuple[Path, ...] = ()
 
 
-def find_scans(root: Path, skip: Path, *, separately: bool = False) -> tuple[list[Found], list[Path]]:
-    """The scans under `root` outside `skip` and the outputs of earlier runs, and the files of no known format.
-
-    The single images of a folder make one volume, and so does each series of single DICOM frames,
-    unless they are to be taken `separately`.
-    """
-    others: list[Path] = []
-    seen = {skip.resolve()}
-
-    def walk(folder: Path, name: Path) -> Iterator[Found]:
-        if folder.resolve() in seen:  # the outputs, or a link that leads back
-            return
-        seen.add(folder.resolve())
+def walk(
+    root: Path, skip: Path, unreadable: Callable[[Path, OSError], object]
+) -> Iterator[tuple[Path, list[os.DirEntry[str]]]]:
+    """Each folder, with its files and Zarr stores. Hidden and unfinished files, `skip` and earlier outputs are left."""
+    seen, ahead = {os.path.realpath(skip)}, [root]
+    while ahead:
+        if (real := os.path.realpath(folder := ahead.pop())) in seen:  # the outputs, or a link that leads back
+            continue
+        seen.add(real)
         try:
-            paths = folders.visible(folder)
+            with os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
-            yield Found(folder, name, problem=str(error))
-            return
-        images, single = [], set() if separately else _single_images(paths)
-        runs = [] if separately else _dicom_runs(paths)
-        own = name if name.name else Path(folder.resolve().name or "scan")
-        for n, run in enumerate(runs, 1):
-            yield Found(folder, own if len(runs) == 1 and len(single) < 2 else name / f"series{n}", tuple(run))
-        taken = {path for run in runs for path in run}
-        for path in (path for path in paths if path not in taken):
-            try:
-                kind = format_of(path) if path.is_dir() or path.is_file() or not path.exists() else None
-            except OSError as error:
-                yield Found(path, name / path.name, problem=str(error))
-                continue
-            if kind is None and path.is_dir():
-                if not os.path.exists(path / RECEIPTS):  # noqa: PTH110  # Path.exists raises in a closed folder
-                    yield from walk(path, name / path.name)
-            elif kind is None:
-                others.append(path)
-            elif path in single:
-                images.append(path)
-            else:
-                yield from _volumes(Found(path, name / bare_name(path)))
-        if len(images) > 1:
-            yield Found(folder, own, tuple(folders.in_order(images)))
-        elif images:
-            yield Found(images[0], name / bare_name(images[0]))
-
-    if not root.is_dir() or is_store(root):
-        raise InputError(f"{root} is not a folder of scans. For one scan, run `octstream enhance`")
-    return _distinct(list(walk(root, Path()))), others
+            unreadable(folder, error)
+            continue
+        if folder != root and any(entry.name == RECEIPTS for entry in entries):
+            continue
+        entries = [e for e in entries if not (e.name.startswith((".", "~")) or e.name.lower().endswith(UNFINISHED))]
+        plain = set(filter(_is_plain_folder, entries))
+        ahead += [Path(entry.path) for entry in reversed(entries) if entry in plain]
+        yield folder, [entry for entry in entries if entry not in plain]
 
 
-def _single_images(paths: list[Path]) -> set[Path]:
-    """The files that hold one slice. A damaged TIFF is taken for what the first sound one beside it is."""
-    single = {path: _is_single(path) for path in paths if path.suffix.lower() in folders.TIFFS and not path.is_dir()}
-    usual = next((verdict for verdict in single.values() if verdict is not None), False)
-    stacks = {path for path, verdict in single.items() if not (usual if verdict is None else verdict)}
-    return {path for path in paths if path.suffix.lower() in folders.IMAGES} - stacks
-
-
-def _dicom_runs(paths: list[Path]) -> list[list[Path]]:
-    """Each series of several single-frame DICOM files. A damaged file holds back the series before it."""
-    files = []
-    for path in paths:
-        with suppress(OSError):
-            files += [path] * (path.is_file() and is_dicom(path))
-    if len(files) < 2:
-        return []
-    from octstream.files.dicom_series import slice_runs
-
-    return slice_runs(files)
-
-
-def _is_single(tiff: Path) -> bool | None:
+def _is_plain_folder(entry: os.DirEntry[str]) -> bool:
     try:
-        with open_scan(tiff) as scan:
-            return len(scan) == 1
-    except SeveralVolumes:
-        return False
-    except (InputError, OSError):
-        return None
+        return entry.is_dir() and not (entry.name.lower().endswith(".zarr") or is_store(Path(entry.path)))
+    except OSError:
+        return True  # listing it fails in its turn, with the cause
 
 
-def _volumes(found: Found) -> list[Found]:
+def kind_of(path: Path, *, whole: bool = True) -> Kind:
+    """A file that is damaged, or not yet `whole`, counts as a slice if it may be one, and so holds its volume back."""
+    if path.is_dir():
+        return "volume"
+    if (path.exists() and not path.is_file()) or not format_of(path):
+        return "other"
+    suffix = path.suffix.lower()
+    kind: Kind = "image" if suffix in folders.IMAGES else "dicom" if is_dicom(path) else "volume"
+    if whole and (kind == "dicom" or suffix in folders.TIFFS):
+        try:
+            with open_scan(path) as scan:
+                return kind if len(scan) == 1 else "volume"
+        except SeveralVolumes:
+            return "volume"
+        except InputError:
+            pass
+    return kind
+
+
+def groups(kinds: Mapping[Path, Kind], together: Sequence[Kind]) -> list[Group]:
+    """The scans that the files of one folder make. Slices of the kinds in `together` are joined into volumes."""
+    paths = folders.in_order(path for path, kind in kinds.items() if kind != "other")
+    parts = {path: tuple(parts_of(path)) for path in paths if kinds[path] == "volume"}
+    named = {part for each in parts.values() for part in each}
+    loose = {kind: [path for path in paths if kinds[path] == kind and path not in named] for kind in together}
+    runs = folders.runs(loose.get("image", []))
+    if len(loose.get("dicom", [])) > 1:
+        from octstream.files.dicom_series import slice_runs
+
+        runs += slice_runs(loose["dicom"])
+    taken = named.union(*runs)
+    return [Group(tuple(run)) for run in runs] + [Group((p,), parts.get(p, ())) for p in paths if p not in taken]
+
+
+def series_in(source: ScanSource) -> list[int | None]:
+    """The `series` of each volume that `open_scan` finds here."""
     try:
-        open_scan(found.path).close()
+        open_scan(source, axes="slice,depth,ascan").close()  # so that no pixels are read to tell the axes
     except SeveralVolumes as several:
-        numbers = range(1, several.count + 1)
-        return [replace(found, name=found.name.with_name(f"{found.name.name}_series{n}"), series=n) for n in numbers]
+        return list(range(1, several.count + 1))
     except (InputError, OSError):
         pass  # it fails again in its turn, or opens with the user's settings
-    return [found]
-
-
-def _distinct(scans: list[Found]) -> list[Found]:
-    """`eye.tif` and `eye.npy` would share an output, so each keeps its suffix. Some disks ignore letter case."""
-    claims = Counter(str(found.name).casefold() for found in scans)
-    taken = {name for name, count in claims.items() if count == 1}
-    named = []
-    for found in scans:
-        name = str(found.name)
-        if claims[name.casefold()] > 1:
-            name += "" if found.members else found.path.name.removeprefix(bare_name(found.path))
-            while name.casefold() in taken:
-                name += "_"
-            taken.add(name.casefold())
-        named.append(replace(found, name=Path(name)))
-    return named
+    return [None]

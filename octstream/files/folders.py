@@ -2,8 +2,8 @@
 
 import glob
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from octstream.model.scan import MAX_SLICES
 
 TIFFS = (".tif", ".tiff")
 IMAGES = (*TIFFS, ".png", ".bmp", ".jpg", ".jpeg")
+NUMBER, HEXADECIMAL = re.compile(r"(-?\d+(?:\.\d+)?)"), re.compile("[0-9a-f]{8}")
 
 
 def in_order(paths: Iterable[Path]) -> list[Path]:
@@ -27,7 +28,19 @@ def in_order(paths: Iterable[Path]) -> list[Path]:
 
 def _places(paths: Sequence[Path]) -> list[float]:
     """The one number that tells these names apart, or nothing if there is none."""
-    parts = [re.split(r"(-?\d+(?:\.\d+)?)", str(path.parent / path.stem).casefold()) for path in paths]
+    return _decimal_places(paths) or _hexadecimal_places(paths)
+
+
+def _hexadecimal_places(paths: Sequence[Path]) -> list[float]:
+    """Heidelberg names each picture by a clock, in eight hexadecimal digits."""
+    stems = {path.stem.casefold() for path in paths}
+    if len(stems) < len(paths) or len({path.parent for path in paths}) > 1 or all(map(str.isdigit, stems)):
+        return []
+    return [int(path.stem, 16) for path in paths] if all(map(HEXADECIMAL.fullmatch, stems)) else []
+
+
+def _decimal_places(paths: Sequence[Path]) -> list[float]:
+    parts = [NUMBER.split(str(path.parent / path.stem).casefold()) for path in paths]
     if len({tuple(each[::2]) for each in parts}) != 1:
         return []
     varying = varying_numbers(each[1::2] for each in parts)
@@ -40,6 +53,38 @@ def _places(paths: Sequence[Path]) -> list[float]:
 
 def varying_numbers(numbers: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
     return [column for column in zip(*numbers, strict=True) if len(set(column)) > 1]
+
+
+def runs(paths: Sequence[Path]) -> list[list[Path]]:
+    """The runs of images whose names count: OD_1.png apart from OS_1.png, and scan1_1.png from scan2_1.png."""
+    if _is_clock(paths):
+        return []  # only their XML file says which belong together
+    found: list[list[Path]] = []
+    for alike in _parted(paths, [NUMBER.sub("#", path.stem.casefold()) for path in paths]):
+        is_twice = len({path.stem.casefold() for path in alike}) < len(alike)
+        for run in _parted(alike, [is_twice and path.suffix.lower() for path in alike]):
+            forms = _parted(run, [re.sub(r"\d+", "#", path.stem.casefold()) for path in run])
+            found += [run] if _places(run) else [each for form in forms for each in _until_restart(form)]
+    return [in_order(run) for run in found if len(run) > 1]
+
+
+def _is_clock(paths: Sequence[Path]) -> bool:
+    """Whether these are Heidelberg's names, with letters among the digits that count."""
+    forms = {re.sub(r"\d", "#", path.stem.casefold()) for path in paths}
+    return len(forms) > 2 and bool(_hexadecimal_places(paths))
+
+
+def _parted(paths: Sequence[Path], keys: Iterable[Hashable]) -> list[list[Path]]:
+    parts = defaultdict(list)
+    for path, key in zip(paths, keys, strict=True):
+        parts[key].append(path)
+    return list(parts.values())
+
+
+def _until_restart(paths: list[Path]) -> list[list[Path]]:
+    varying = varying_numbers(re.findall(r"\d+", path.stem) for path in paths)
+    starts_over = len(varying) > 1 and len(set(varying[-1])) < len(paths)
+    return _parted(paths, zip(*varying[:-1], strict=True)) if starts_over else [paths]
 
 
 def visible(folder: Path) -> list[Path]:
@@ -98,14 +143,18 @@ def read_folder(folder: Path) -> Scan:
             f"{folder} holds no PNG, BMP, JPEG, TIFF or DICOM slices. Name one scan in it, or run `octstream batch`"
         )
     scan = read(members)
-    scan.cautions += check_names(members)
+    scan.cautions += check_names(members) + check_clock(members)
     return scan
 
 
 def check_names(members: Sequence[Path]) -> list[str]:
     """Refuse images whose names do not give one order, and return cautions where a slice may be lost or misplaced."""
-    if places := _places(members):
+    if len(members) < 2 or members[0].suffix.lower() not in IMAGES:  # the names of DICOM files say nothing
+        return []
+    if places := _decimal_places(members):
         return _gaps(members, places)
+    if _is_clock(members):
+        return []
     folder, stems = members[0].parent, [re.sub(r"(?<!\d)0+(?=\d)", "", path.stem.casefold()) for path in members]
     way_out = (
         f'Name the slices with a pattern, such as "{folder / "*[0-9]"}{members[0].suffix}", '
@@ -123,7 +172,7 @@ def check_names(members: Sequence[Path]) -> list[str]:
             f"place among them ({listed(odd)}). {way_out}"
         )
     if count == 1:
-        return ["the images are not numbered, so they are taken in the order of their names"] * (len(members) > 1)
+        return ["the images are not numbered, so they are taken in the order of their names"]
     *outer, inner = varying_numbers(re.findall(r"\d+", stem) for stem in stems)
     runs = [list(run) for _, run in groupby(range(len(members)), lambda n: [column[n] for column in outer])]
     if 1 < len(runs) < len(members) and len({inner[run[0]] for run in runs}) == 1:
@@ -133,6 +182,11 @@ def check_names(members: Sequence[Path]) -> list[str]:
             f'{members[0].suffix}" and --repeats'
         )
     return _gaps(members, [float(number) for number in inner])
+
+
+def check_clock(members: Sequence[Path]) -> list[str]:
+    told = "only the names of the images give their order. Give Heidelberg's XML file, which also has the spacing"
+    return [told] * _is_clock(members)
 
 
 def _gaps(members: Sequence[Path], places: Sequence[float]) -> list[str]:

@@ -1,80 +1,59 @@
-"""Heidelberg Spectralis exports, through eyepy's descriptions of the formats. Intensities stay linear, as stored."""
+"""Heidelberg Spectralis .vol exports: a header, the fundus picture, and B-scans that each have a header too."""
 
-from collections import defaultdict
+import struct
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from construct import Struct
-from eyepy.io.he import e2e_format, vol_reader
 
-from octstream.files.bscans import Scan, check_length, choose, cut_short, packed, spaced
-from octstream.model.errors import InputError
+from octstream.files.bscans import Scan, check_volume, choose, identified, spaced, text
+from octstream.files.geometry import Course, of_lines
+from octstream.files.packing import packed
 
 FLOAT = np.dtype("<f4")
-STAR = 5  # the number of the radial scan pattern
-VOL_HEADER_BYTES, E2E_CONTAINER_BYTES = 2048, 60
-E2E_PATIENT, E2E_EYE, E2E_BSCAN_HEADER, E2E_IMAGE = 9, 11, 10004, 2**30
+HEADER_BYTES = 2048
+HEADER = np.dtype([
+    ("version", "S12"), ("width", "<u4"), ("count", "<u4"), ("depth", "<u4"),
+    ("ascan_mm", "<f8"), ("slice_mm", "<f8"), ("depth_mm", "<f8"),
+    ("fundus_width", "<u4"), ("fundus_height", "<u4"), ("fundus_x_mm", "<f8"), ("fundus_y_mm", "<f8"),
+    ("field_and_focus", "V12"), ("eye", "S4"), ("time", "<u8"), ("pattern", "<i4"), ("lead_bytes", "<u4"),
+    ("own_ids", "V36"), ("patient", "S21"),
+])  # fmt: skip
+ENDS = struct.Struct("<16x4d")  # of a B-scan's header: x and y of its start and end on the fundus picture, in mm
+PATTERNS = {2: "circle", 5: "radial"}
+GRAIN_MM = 0.006  # the finest pixel of a fundus picture
 
 
-def read_vol(path: Path, series: int | None) -> Scan:
-    header = Struct(*vol_reader.vol_format.subcons[:-2]).parse_file(path)  # all but the fundus image and the B-scans
-    shape = (header.size_y, header.size_x)
-    start = VOL_HEADER_BYTES + header.size_x_slo * header.size_y_slo
+def read(path: Path, series: int | None) -> Scan:
     with path.open("rb") as file:
-        file.seek(start)
-        lead = Struct(*vol_reader.bscan_format.subcons[:2]).parse_stream(file).bscan_hdr_size
-    step = lead + header.size_y * header.size_x * FLOAT.itemsize
-    stored = packed(path, range(start + lead, start + lead + header.n_bscans * step, step), shape, FLOAT)
+        header = dict(zip(HEADER.names or (), np.frombuffer(file.read(HEADER.itemsize), HEADER)[0].item(), strict=True))
+        count, depth, width = shape = header["count"], header["depth"], header["width"]
+        check_volume(path, shape, FLOAT)
+        start, lead = HEADER_BYTES + header["fundus_width"] * header["fundus_height"], header["lead_bytes"]
+        step = lead + depth * width * FLOAT.itemsize
+        stored = packed(path, range(start + lead, start + lead + count * step, step), (depth, width), FLOAT)
+        ends = []
+        for index in range(count):
+            file.seek(start + index * step)
+            ends.append(ENDS.unpack(file.read(ENDS.size)))
 
-    radial = header.scan_pattern == STAR
-    steps = (1000 * mm for mm in (0 if radial else header.distance, header.scale_y, header.scale_x))
-    acquisition = spaced(*steps, scale="linear", pattern="radial" if radial else "raster")
-    identity = {
-        "PatientID": header.patient_id.strip(),
-        "ImageLaterality": {"OD": "R", "OS": "L"}.get(header.scan_position, ""),
-        "AcquisitionDateTime": "".join(filter(str.isdigit, header.exam_time))[:14],
-    }
-    scan = Scan(path, (header.n_bscans, *shape), FLOAT, lambda n: _unmarked(stored(n), 1e30), acquisition, identity)
+    def read_bscan(index: int) -> np.ndarray:
+        bscan = stored(index)
+        bscan[bscan > 1e30] = 0  # what eye tracking left empty holds the largest float
+        return bscan
+
+    steps = [1000 * header[f"{axis}_mm"] for axis in ("slice", "depth", "ascan")]
+    identity = identified(text(header["patient"]), eye=text(header["eye"]), time=windows_time(header["time"]))
+    scan = Scan(path, shape, FLOAT, read_bscan, spaced(*steps, scale="linear"), identity)
+    pattern = PATTERNS.get(header["pattern"])
+    course = Course(pattern) if pattern else of_lines(np.array(ends), GRAIN_MM)
+    course.apply(scan, scan.acquisition.output_spacing_um[0] or (course.step and 1000 * course.step))
     return choose(path, [scan], series, str)
 
 
-def read_e2e(path: Path, series: int | None) -> Scan:
-    folders = [folder for chunk in e2e_format.e2e_format.parse_file(path).chunks for folder in chunk.folders]
-    check_length(path, max((f.start + E2E_CONTAINER_BYTES + f.size for f in folders if f.start), default=0))
-    volumes = defaultdict(list)
-    for folder in sorted(folders, key=lambda f: (f.patient_id, f.study_id, f.series_id, f.slice_id)):
-        if folder.type == E2E_IMAGE and folder.ind == 1:
-            volumes[folder.patient_id, folder.study_id, folder.series_id].append(folder)
-    key, images = choose(path, list(volumes.items()), series, lambda volume: f"{len(volume[1])} slices")
-
-    def item(folder: Any) -> Any:
-        with path.open("rb") as file:
-            file.seek(folder.start)
-            return e2e_format.datacontainer_format.parse_stream(file).item
-
-    def first(kind: int, depth: int) -> Any:
-        """The first item of a kind that belongs to this patient (depth 1) or this series (depth 3)."""
-        own = (f for f in folders if f.type == kind and (f.patient_id, f.study_id, f.series_id)[:depth] == key[:depth])
-        return next(map(item, own), None)
-
-    if (header := first(E2E_BSCAN_HEADER, 3)) is None:
-        raise InputError(f"{path} does not describe its B-scans. Export it again")
-    if len(images) < header.n_bscans:
-        raise cut_short(path, f"it holds {len(images)} of its {header.n_bscans} B-scans")
-    identity = {}
-    if patient := first(E2E_PATIENT, 1):
-        identity = {"PatientID": patient.patient_id, "PatientName": f"{patient.surname}^{patient.firstname}"}
-    if eye := first(E2E_EYE, 3):
-        identity["ImageLaterality"] = {"OD": "R", "OS": "L"}.get(getattr(eye.laterality, "name", ""), "")
-    # Positions across the retina are given only in degrees, so depth is the one known spacing.
-    pattern = "radial" if header.scan_pattern == STAR else "raster"
-    acquisition = spaced(None, 1000 * header.scale_y, None, scale="linear", pattern=pattern)
-    sample = item(images[0])
-    shape = (len(images), sample.height, sample.width)
-    return Scan(path, shape, FLOAT, lambda n: _unmarked(item(images[n]).data, 1.99), acquisition, identity)
-
-
-def _unmarked(bscan: np.ndarray, mark: float) -> np.ndarray:
-    """Pixels that eye tracking left empty hold the largest value of their type."""
-    return np.where(bscan > mark, 0, bscan).astype(FLOAT, copy=False)
+def windows_time(ticks: int) -> str:
+    """As DICOM writes a time, from tenths of a microsecond since 1601."""
+    with suppress(OverflowError):
+        return f"{datetime(1601, 1, 1) + timedelta(seconds=ticks // 10**7):%Y%m%d%H%M%S}" if ticks else ""
+    return ""

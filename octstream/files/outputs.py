@@ -1,5 +1,6 @@
 """An output appears whole or not at all, and never takes the place of an input."""
 
+import hashlib
 import os
 import shutil
 import stat
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from octstream.files.bscans import is_store, listed
+from octstream.files.bscans import SUFFIX, is_store, listed
 from octstream.model.errors import InputError
 from octstream.store.disk import sync_files, sync_folder
 
@@ -48,11 +49,15 @@ def whole(
 ) -> Iterator[Path]:
     """Yield a place at which to write a file, a store or a folder, which takes the name `path` if the block succeeds.
 
-    The work lies in a hidden folder beside `path`. One that a killed run left is cleared by the next.
+    The work lies in a hidden folder beside `path`, which only this user may enter. One that a killed run left is
+    cleared by the next. Its names are short, since Windows limits the length of a path.
     """
     check_output(path, inputs, overwrite=overwrite, holds=holds)
     path.parent.mkdir(parents=True, exist_ok=True)
-    work, lock = path.with_name(f".{path.name}.partial"), path.with_name(f".{path.name}.lock")
+    mark = hashlib.sha256(os.fsencode(path.name.casefold())).hexdigest()[:12]
+    work, lock = path.with_name(f".{mark}.partial"), path.with_name(f".{mark}.lock")
+    suffix = SUFFIX.search(path.name)
+    draft = work / f"new{suffix[0] if suffix else ''}"
     try:
         held = FileLock(lock).acquire(timeout=0)
     except Timeout as error:
@@ -60,13 +65,13 @@ def whole(
     try:
         with held:
             shutil.rmtree(work, ignore_errors=True)
-            work.mkdir()
+            work.mkdir(0o700)
             try:
-                yield work / path.name
+                yield draft
                 check_output(path, overwrite=overwrite, holds=holds)
                 if holds:
-                    sync_files([str(file) for file in (work / path.name).iterdir()])
-                _commit(work / path.name, path)
+                    sync_files([str(file) for file in draft.iterdir()])
+                _commit(draft, path)
             finally:
                 shutil.rmtree(work, ignore_errors=True)
     finally:
@@ -79,6 +84,6 @@ def _commit(written: Path, path: Path) -> None:
         written.chmod(written.stat().st_mode & ~stat.S_IRWXO)  # patient data, as in a store
         sync_files([str(written)])
     elif os.path.lexists(path):  # a folder cannot be renamed over another
-        path.replace(written.with_name(f"old {path.name}"))
+        path.replace(written.with_name("old"))
     written.replace(path)
     sync_folder(path.parent)

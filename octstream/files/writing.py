@@ -1,4 +1,4 @@
-"""Write a volume, a B-scan at a time, as OME-TIFF, NumPy or DICOM."""
+"""Write a volume, a B-scan at a time, as OME-TIFF, NumPy, NIfTI or DICOM."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,8 @@ from octstream import __version__
 from octstream.files.header import VolumeHeader
 from octstream.model.errors import InputError
 
-VOLUME_SUFFIXES = (".tif", ".tiff", ".npy", ".dcm")
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+VOLUME_SUFFIXES = (".tif", ".tiff", ".npy", ".dcm", *NIFTI_SUFFIXES)
 
 
 def suffix_among(path: Path, suffixes: Sequence[str]) -> str:
@@ -27,6 +28,10 @@ def write_volume(path: Path, bscans: Iterable[np.ndarray], layout: VolumeHeader)
         from octstream.files.derived import write_dicom
 
         write_dicom(path, bscans, layout)
+    elif suffix in NIFTI_SUFFIXES:
+        from octstream.files import nifti
+
+        nifti.write(path, bscans, layout)
     elif suffix == ".npy":
         _write_npy(path, bscans, layout)
     else:

@@ -1,16 +1,15 @@
 """Zarr arrays and OME-Zarr images, in format 2 or 3, and the raw frames of octstream's own stores."""
 
-import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from octstream.files.arrays import in_blocks, split_axes
-from octstream.files.bscans import Scan, choose, described, grey, listed, spaced
+from octstream.files.arrays import among_arrays, from_array
+from octstream.files.bscans import Scan, choose, listed
 from octstream.files.units import MICRONS
 from octstream.model.errors import InputError
-from octstream.model.scan import Acquisition
 from octstream.store.chunks import read_node
 from octstream.store.reader import StoredVolume
 
@@ -22,13 +21,13 @@ def read(path: Path, series: int | None) -> Scan:
 
     node: Any = zarr.open(path, mode="r")
     if isinstance(node, zarr.Array):
-        return _scan(path, node, series)
+        return from_array(path, node, series)
     if images := node.attrs.get("ome", node.attrs).get("multiscales"):
-        scan = _scan(path, node[images[0]["datasets"][0]["path"]], series)
-        scan.acquisition = _spacing(images[0])
-        return scan
-    arrays = [array for _, array in sorted(node.arrays()) if array.ndim >= 2]
-    return _scan(path, choose(path, arrays, series, lambda array: f"{array.path} {described(array.shape)}"), None)
+        array = node[images[0]["datasets"][0]["path"]]
+        return replace(from_array(path, array, series, steps_um=_steps(images[0], array.ndim)), usual_axes=None)
+    arrays = dict(sorted(node.arrays()))
+    shapes = {name: array.shape for name, array in arrays.items()}
+    return among_arrays(path, shapes, series, lambda name, number: from_array(path, arrays[name], number))
 
 
 def source_identity(volume: StoredVolume) -> dict[str, str]:
@@ -55,25 +54,10 @@ def _own(volume: StoredVolume) -> Scan:
     return scan
 
 
-def _scan(path: Path, array: Any, series: int | None) -> Scan:
-    frames, frame_shape = split_axes(path, array.shape, series)
-    leading = array.shape[: -len(frame_shape)]
-    where: list[Any] = list(np.unravel_index(frames.start, leading)) if leading and frames else []
-    along = max((axis for axis, size in enumerate(leading) if size > 1), default=0)
-
-    def read_block(part: slice) -> np.ndarray:
-        return array[(*where[:along], part, *where[along + 1 :])] if leading else array[...][None]
-
-    # Slices that share a chunk are read together, or the chunk would be decoded once for each.
-    frame = in_blocks(read_block, array.chunks[along] if leading else 1, math.prod(frame_shape) * array.dtype.itemsize)
-    return Scan(path, (len(frames), frame_shape[0], frame_shape[1]), array.dtype, lambda n: grey(frame(n), path))
-
-
-def _spacing(image: dict[str, Any]) -> Acquisition:
+def _steps(image: dict[str, Any], count: int) -> list[float] | None:
     steps = [*image["datasets"][0].get("coordinateTransformations", ()), *image.get("coordinateTransformations", ())]
     scales = [step["scale"] for step in steps if "scale" in step]
     axes = [axis for axis in image.get("axes", ()) if isinstance(axis, dict)]
-    if not scales or not axes:
-        return Acquisition()
-    sizes = np.prod(scales, axis=0) * [MICRONS.get(axis.get("unit", ""), 0) for axis in axes]
-    return spaced(*[0, *sizes][-3:])
+    if not scales or len(axes) != count:
+        return None
+    return list(np.prod(scales, axis=0) * [MICRONS.get(axis.get("unit", ""), 0) for axis in axes])

@@ -18,6 +18,7 @@ DARK, BRIGHT = 0, 8  # labels of the regions outside the layers, which are 1 to 
 REGIONS = ("dark", *LAYERS, "bright")
 FLUIDS = ("none", "intraretinal", "subretinal", "sub_rpe")
 
+AXES = ("slice", "depth", "ascan")
 MIN_SIDE, MAX_SIDE = 16, 16_384
 MAX_PIXELS = 16 * 2**20
 MAX_SLICES = 100_000
@@ -38,6 +39,16 @@ def check_frame(shape: Sequence[int], dtype: np.dtype) -> None:
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     if isinstance(value, bool | float) or not np.isscalar(value) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {reprlib.repr(value)}")
+
+
+def axis_names(axes: object) -> tuple[str, ...]:
+    """A picture's rows and columns, or a volume's three axes, from text such as "depth,ascan,slice"."""
+    names = tuple(name.strip().replace("-", "").removesuffix("s") for name in str(axes).lower().split(","))
+    if sorted(names) not in (sorted(AXES), sorted(AXES[1:])):
+        raise InputError(
+            f"axes must be slice, depth and ascan in any order, or just depth and ascan, not {reprlib.repr(axes)}"
+        )
+    return names
 
 
 def _numbers(name: str, values: Any, count: int, *, gaps: bool = False) -> tuple:

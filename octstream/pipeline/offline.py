@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from octstream.kernels.cores import cores
 from octstream.model.errors import InputError
 from octstream.model.outputs import OUTPUTS, Outputs, Slice
-from octstream.model.scan import Acquisition, check_choice, check_frame
+from octstream.model.scan import AXES, Acquisition, axis_names, check_frame
 from octstream.pipeline.cautions import cautions
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
@@ -116,8 +116,8 @@ def enhance(
         The averaged B-scan, or the stack of repeats, that MSBTD learns from.
     strength : float, optional
         From 0.1 to 10. Above 1 is smoother, and below 1 keeps more detail and more noise.
-    axes : {"depth,ascan", "ascan,depth"}
-        What the rows and columns of a B-scan are.
+    axes : str
+        The order of the array's axes, such as "depth,ascan,slice". With two names, the slices come first.
     spacing_um, scale, range, pattern, eye, bidirectional, directions : optional
         The wire's header fields of the same names.
     repeats : int
@@ -151,7 +151,7 @@ def enhance(
     >>> enhance(Phantom(3, 200, 160).volume(), upsample=2).boundaries.shape
     (3, 8, 320)
     """
-    check_choice("axes", axes, ("depth,ascan", "ascan,depth"))
+    order = axis_names(axes)
     if threads is not None and not (isinstance(threads, int) and threads > 0):
         raise InputError(f"threads must be a whole number above zero, not {threads!r}")
 
@@ -162,12 +162,13 @@ def enhance(
             raise InputError(f"the B-scans of the {name} differ in size") from error
         if stack.ndim not in (2, 3):
             raise InputError(f"the {name} must be (slice, depth, A-scan) or (depth, A-scan), not {stack.shape}")
-        stack = stack[None] if stack.ndim == 2 else stack
+        names = order if stack.ndim == len(order) == 3 else ("slice", *(name for name in order if name != "slice"))
+        stack = (stack[None] if stack.ndim == 2 else stack).transpose([names.index(name) for name in AXES])
         try:
             check_frame(stack.shape[1:], stack.dtype)
         except InputError as error:
             raise InputError(f"the {name} cannot be used: {error}") from None
-        return stack if axes == "depth,ascan" else stack.swapaxes(1, 2)
+        return stack
 
     stack = bscans("volume", volume)
     frames = Stack(stack, repeats)

@@ -9,11 +9,15 @@ from typing import Any
 
 import structlog
 
-from octstream.files import Scan, SeveralVolumes, folders, open_scan
-from octstream.files.bscans import overlaid
+from octstream.files import Scan, folders, open_scan
+from octstream.files.bscans import as_declared, overlaid
+from octstream.files.finding import series_in
+from octstream.files.opening import needs_layout
 from octstream.model.errors import InputError
+from octstream.model.scan import axis_names
 from octstream.sources import query
-from octstream.sources.watch_exports import Export, Exports
+from octstream.sources.watch_exports import Exports
+from octstream.sources.watch_files import Export
 from octstream.sources.watch_ledger import MARK, Ledger
 from octstream.wire.messages import End, Frame, Refusal
 
@@ -71,13 +75,13 @@ class WatchedFolder:
     def _take(self, export: Export, stop: threading.Event) -> Iterator[Message]:
         faults = []
         try:
-            volumes = self._series(export)
-            is_resumed = self._ledger.begin(export)
+            volumes = series_in(export.source)
+            own, is_resumed = self._ledger.begin(export)
             for series in volumes:
                 name = export.name + (f"_series{series}" if series else "")
                 try:
                     with self._open(export, series) as scan:
-                        yield from self._play(export, name, scan, is_resumed, stop)
+                        yield from self._play(export, name, f"{own}-{series or 1}", scan, is_resumed, stop)
                 except InputError as error:
                     faults.append(_lasting(error))
         except _Interrupted:
@@ -93,52 +97,42 @@ class WatchedFolder:
                 yield from faults
 
     def _open(self, export: Export, series: int | None) -> Scan:
-        if export.paths[0].suffix.lower() != ".raw":
-            return open_scan(export.paths, series=series, axes=self._layout.get("axes"))
+        if not needs_layout(export.paths[0]):
+            return open_scan(export.source, series=series, axes=self._layout.get("axes"))
         if not {"shape", "dtype"} <= self._layout.keys():
             raise InputError(f"{export.paths[0]} has no header, so add ?shape=ROWS,COLUMNS&dtype=TYPE to the source")
-        return open_scan(export.paths, series=series, **self._layout)
-
-    def _series(self, export: Export) -> list[int | None]:
-        try:
-            self._open(export, None).close()
-        except SeveralVolumes as several:
-            return list(range(1, several.count + 1))
-        except InputError:
-            pass  # it fails again in its turn
-        return [None]
+        return open_scan(export.source, series=series, **self._layout)
 
     def _play(
-        self, export: Export, name: str, scan: Scan, is_resumed: bool, stop: threading.Event
+        self, export: Export, name: str, scan_id: str, scan: Scan, is_resumed: bool, stop: threading.Event
     ) -> Iterator[Message]:
-        repeats = self._repeats if scan.stored is None else 1
+        repeats, stored = self._repeats, scan.stored if self._repeats == 1 else None
+        scan.check_grouping(repeats)
         count, rest = divmod(len(scan), repeats)
         if rest:
             raise InputError(f"{scan.path}: {len(scan)} B-scans do not divide into runs of {repeats} repeats")
-        is_images = scan.members and scan.members[0].suffix.lower() in folders.IMAGES  # DICOM's names say nothing
-        for caution in scan.cautions + (folders.check_names(scan.members) if is_images else []):
+        for caution in scan.cautions + folders.check_names(export.source):
             log.warning("a watched scan is odd", volume=name, cause=caution)
-        acquisition, meta = overlaid(scan.acquisition, **self._described), scan.store_meta | {MARK: export.mark}
-        indices = sorted(scan.stored.held()) if scan.stored is not None else range(count)
-        if not is_resumed:
-            yield End(name)  # a store of this name that a crash left open holds another scan
-        elif self._ledger.is_stored(export, name, len(indices)):
+        acquisition = as_declared(scan, overlaid(scan.acquisition, **self._described)).acquisition
+        meta = scan.store_meta | {MARK: export.mark}
+        indices = sorted(stored.held()) if stored is not None else range(count)
+        if is_resumed and self._ledger.is_stored(export, name, len(indices)):
             indices = []
         for index in indices:
             span = range(index * repeats, (index + 1) * repeats)
             try:
-                run = dict(enumerate(map(scan.__getitem__, span))) if scan.stored is None else scan.stored.read(index)
+                run = dict(enumerate(map(scan.__getitem__, span))) if stored is None else stored.read(index)
             except InputError as error:
                 run, fault = {}, _lasting(error)
             if not export.is_unchanged(scan.members[span.start : span.stop]):
-                yield End(name, count)
+                yield End(name, count, scan_id=scan_id)
                 raise _Interrupted
             if not run:
                 yield fault
             for repeat, pixels in sorted(run.items()):
-                yield Frame(name, index, pixels, count, acquisition, repeat, max(run) + 1, meta=meta)
+                yield Frame(name, index, pixels, count, acquisition, repeat, max(run) + 1, meta=meta, scan_id=scan_id)
             self._check(stop)
-        yield End(name, count, self._ledger.reply(export))
+        yield End(name, count, self._ledger.reply(export), scan_id=scan_id)
 
     def _check(self, stop: threading.Event) -> None:
         """A scan that is left without its `End` goes on in the same store at the next start."""
@@ -156,7 +150,6 @@ def _lasting(error: InputError) -> Refusal:
 
 
 def _check_layout(axes: str = "depth,ascan", shape: Any = (1, 1), **_: object) -> None:
-    if axes not in ("depth,ascan", "ascan,depth"):
-        raise InputError(f"the source's axes must be depth,ascan or ascan,depth, not {axes!r}")
+    axis_names(axes)
     if len(shape) not in (2, 3) or not all(side and side > 0 for side in shape):
         raise InputError(f"the source's shape must be {OWN['shape'][1]}")

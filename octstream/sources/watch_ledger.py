@@ -6,12 +6,13 @@ A scan is entered as begun before its first frame, and as taken once the daemon 
 import glob
 import json
 import threading
+import uuid
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 from octstream.model.errors import InputError
-from octstream.sources.watch_exports import Export, Files, Stamp
+from octstream.sources.watch_files import Export, Files, Stamp
 from octstream.store.disk import append_entry
 from octstream.store.folder import BOOKS, SUFFIX, safe_stem
 from octstream.store.reader import StoredVolume, read_attributes
@@ -25,7 +26,7 @@ class Ledger:
         self._store, self._path = store, store / BOOKS / "watched"
         self._files: Files = {}
         self._volumes: dict[str, dict[str, Files]] = defaultdict(dict)  # by folder, what each file was taken with
-        self._begun: set[str] = set()
+        self._begun: dict[str, str] = {}  # by mark, what makes the ids of its scans unique
         self._lock = threading.Lock()  # replies come on other threads
         self._unconfirmed = Counter[str]()
         self._sent: set[str] = set()
@@ -34,10 +35,10 @@ class Ledger:
                 with suppress(ValueError):  # a line that a power cut tore
                     entry = json.loads(line)
                     if "files" in entry:
-                        self._begun.discard(entry["mark"])
+                        self._begun.pop(entry["mark"], None)
                         self._note({name: (size, at) for name, (size, at) in entry["files"].items()})
                     else:
-                        self._begun.add(entry["mark"])
+                        self._begun[entry["mark"]] = entry.get("id", entry["mark"])
 
     def has(self, name: str, stamp: Stamp) -> bool:
         return self._files.get(name) == stamp
@@ -48,14 +49,13 @@ class Ledger:
         volumes = {id(files): files for files in latest.values()}.values()
         return [files for files in volumes if all(latest[member] is files for member in files)]
 
-    def begin(self, export: Export) -> bool:
-        """Returns whether an earlier attempt may have stored some of it."""
+    def begin(self, export: Export) -> tuple[str, bool]:
+        """An id that lasts until it is taken, and whether an earlier attempt may have stored some of it."""
         with self._lock:
-            if export.mark in self._begun:
-                return True
-            append_entry(self._path, {"mark": export.mark})
-            self._begun.add(export.mark)
-            return False
+            if not (is_resumed := export.mark in self._begun):
+                append_entry(self._path, {"mark": export.mark, "id": (own := uuid.uuid4().hex)})
+                self._begun[export.mark] = own
+            return self._begun[export.mark], is_resumed
 
     def reply(self, export: Export) -> Reply:
         """For the `End` of one of its volumes."""
@@ -96,7 +96,7 @@ class Ledger:
     def _close(self, export: Export) -> None:
         if export.mark in self._sent and not self._unconfirmed[export.mark]:
             self._sent.remove(export.mark)
-            self._begun.discard(export.mark)
+            self._begun.pop(export.mark, None)
             del self._unconfirmed[export.mark]
             with suppress(OSError):  # it stays begun, and the next start finds it in its store
                 append_entry(self._path, {"mark": export.mark, "files": export.files})

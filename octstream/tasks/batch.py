@@ -3,20 +3,23 @@
 import hashlib
 import json
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from octstream.files.finding import RECEIPTS, Found
-from octstream.files.folders import IMAGES, check_names
+from octstream.files.finding import RECEIPTS
+from octstream.files.folders import check_names
+from octstream.files.opening import needs_layout
 from octstream.kernels.cores import cores
-from octstream.model.errors import InputError
+from octstream.model.errors import InputError, needs_extra
 from octstream.pipeline.recipe import Recipe
 from octstream.store.disk import write_whole
 from octstream.store.layout import Record
+from octstream.tasks.archive import Found
 from octstream.tasks.enhance import Progress, enhance_file
 from octstream.tasks.reading import Reading
 
@@ -27,6 +30,8 @@ class Outcome:
     state: Literal["enhanced", "done before", "failed"]
     slices: int = 0
     messages: Sequence[str] = ()
+    verdict: str | None = None
+    flagged: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,9 @@ class Batch:
         if found.problem:
             raise InputError(found.problem)
         output, receipt = self.output(found), self.folder / RECEIPTS / f"{found.name}{self.suffix}.json"
-        made_from = json.dumps({"input": _fingerprint(found), "settings": self._settings}).encode()
-        if output.exists() and receipt.exists() and receipt.read_bytes() == made_from:
-            return Outcome(found, "done before")
+        made_from = {"input": _fingerprint(found), "settings": self._settings}
+        if output.exists() and (kept := _read_receipt(receipt)).items() >= made_from.items():
+            return Outcome(found, "done before", verdict=kept.get("verdict"), flagged=kept.get("flagged", {}))
         if output.exists() and not self.overwrite:
             raise InputError(
                 f"{output} exists, and was not made from this input as it is now with these settings. "
@@ -72,19 +77,22 @@ class Batch:
         if replacing := output.exists():
             receipt.unlink(missing_ok=True)
         else:
-            write_whole(str(receipt), made_from, durable=True)
-        count, more = enhance_file(
+            write_whole(str(receipt), json.dumps(made_from).encode(), durable=True)
+        layout: dict[str, Any] = {} if needs_layout(found.path) else {"shape": None, "dtype": None, "offset": 0}
+        done = enhance_file(
             found.members or found.path,
             output,
             self._recipe,
-            replace(self.reading, series=found.series),
+            replace(self.reading, series=found.series, **layout),
             overwrite=replacing,
             threads=threads,
             progress=progress,
         )
-        if replacing:
-            write_whole(str(receipt), made_from, durable=True)
-        return Outcome(found, "enhanced", count, cautions + more)
+        verdict, flagged = done.report.verdict, done.report.flagged
+        write_whole(
+            str(receipt), json.dumps(made_from | {"verdict": verdict, "flagged": flagged}).encode(), durable=True
+        )
+        return Outcome(found, "enhanced", done.slices, cautions + done.cautions, verdict, flagged)
 
     @cached_property
     def _recipe(self) -> Recipe:
@@ -102,9 +110,15 @@ class Batch:
         return digest.hexdigest()
 
 
+def _read_receipt(path: Path) -> dict[str, Any]:
+    with suppress(FileNotFoundError, ValueError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
+
+
 def _check_order(found: Found) -> list[str]:
     try:
-        return check_names(found.members) if found.members and found.members[0].suffix.lower() in IMAGES else []
+        return [*found.cautions, *check_names(found.members)]
     except InputError as error:
         raise InputError(
             f"{error}, in `octstream enhance`. If each image is a scan of its own, give --pattern unrelated"
@@ -113,7 +127,7 @@ def _check_order(found: Found) -> list[str]:
 
 def _fingerprint(found: Found) -> str:
     """Of the names, sizes and times of a scan's files: reading an archive again would take as long as a run."""
-    files = found.members or (sorted(found.path.rglob("*")) if found.path.is_dir() else [found.path])
+    files = found.members or (sorted(found.path.rglob("*")) if found.path.is_dir() else [found.path, *found.parts])
     facts = [(path.name, path.stat().st_size, int(path.stat().st_mtime)) for path in files if path.is_file()]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
@@ -144,7 +158,7 @@ def run_on_cluster(batch: Batch, scans: Sequence[Found], scheduler: str) -> Iter
     try:
         import distributed
     except ImportError as error:
-        raise InputError('--scheduler needs Dask: pip install "octstream[dask]"') from error
+        raise needs_extra("--scheduler", "dask") from error
     try:
         client = distributed.Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, fields
 
 from octstream.files import Scan, open_scan
-from octstream.files.bscans import overlaid
+from octstream.files.bscans import as_declared, overlaid
 from octstream.files.opening import ScanSource
 from octstream.model.errors import InputError
-from octstream.model.scan import Acquisition, Frames
+from octstream.model.scan import MAX_REPEATS, Acquisition, Frames, axis_names
 from octstream.pipeline.stack import Stack
 
 
@@ -29,23 +29,26 @@ class Reading:
     bidirectional: bool | None = None
     directions: str | None = None
 
+    def __post_init__(self) -> None:
+        """A bad setting fails before a file is open."""
+        self.over(Acquisition())
+        if self.axes is not None:
+            axis_names(self.axes)
+        if not 1 <= self.repeats <= MAX_REPEATS:
+            raise InputError(f"repeats must be from 1 to {MAX_REPEATS:,}, not {self.repeats}")
+
     def over(self, acquisition: Acquisition) -> Acquisition:
         return overlaid(acquisition, **{each.name: getattr(self, each.name) for each in fields(Acquisition)})
 
     def open(self, source: ScanSource) -> Scan:
-        self.over(Acquisition())  # a bad setting fails before a file is open
         scan = open_scan(
             source, axes=self.axes, shape=self.shape, dtype=self.dtype, offset=self.offset, series=self.series
         )
-        scan.acquisition = self.over(scan.acquisition)
-        return scan
+        return as_declared(scan, self.over(scan.acquisition))
 
     def frames(self, scan: Scan) -> tuple[Frames, int]:
         """The scan's frames by index and repeat, and its count of slices, missing ones included."""
-        if scan.stored is None:
-            return Stack(scan, self.repeats), len(scan) // self.repeats
-        if self.repeats == 1:
+        scan.check_grouping(self.repeats)
+        if scan.stored is not None and self.repeats == 1:
             return scan.stored, len(scan)
-        if scan.stored.repeated() or len(scan.stored.held()) < len(scan):
-            raise InputError(f"{scan.path} has gaps or repeats of its own, so --repeats cannot group its slices")
         return Stack(scan, self.repeats), len(scan) // self.repeats

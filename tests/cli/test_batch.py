@@ -51,14 +51,6 @@ def test_it_goes_on_past_a_bad_file_and_resumes(run, archive, eye):
     assert len(run("batch", "in", "in/again", "--dry-run").splitlines()) == 7  # and none of the earlier outputs
 
 
-def test_images_with_no_order_can_be_a_scan_each(run, eye):
-    Path("in").mkdir()
-    for name in ("1", "2", "average"):
-        Image.fromarray(eye[0]).save(f"in/{name}.png")
-    assert "give --pattern unrelated" in run("batch", "in", "out", code=1)
-    assert "3 enhanced" in run("batch", "in", "out", "--pattern", "unrelated")
-
-
 def test_an_output_of_other_settings_or_an_older_input_is_neither_trusted_nor_replaced(run, eye):
     Path("in").mkdir()
     for name in "ab":
@@ -78,7 +70,8 @@ def test_images_are_a_volume_only_if_their_names_say_so(run, eye):
     Path("in").mkdir()
     for name, frame in zip(("1", "2", "average"), eye, strict=False):
         Image.fromarray(frame).save(f"in/{name}.png")
-    assert "no place among them" in run("batch", "in", "out", code=1)
+    said = run("batch", "in", "joined")
+    assert "2 enhanced (3 slices)" in said and "only 1.png to 2.png are its slices" in said
     assert f"{Path('in/2.png')} -> {Path('out/2.ome.zarr')}" in run(
         "batch", "in", "out", "--pattern=unrelated", "--dry-run"
     )
@@ -90,7 +83,7 @@ def test_a_killed_run_leaves_no_half_output_and_the_next_finishes(run, eye):
     volume = np.resize(eye, (300, *eye.shape[1:]))
     np.save("in/long.npy", volume)
     with subprocess.Popen([sys.executable, "-m", "octstream", "batch", "in", "out", "--threads", "1"]) as process:
-        while process.poll() is None and not Path("out/.long.ome.zarr.partial/long.ome.zarr/raw/0").exists():
+        while process.poll() is None and not any(Path("out").glob(".*.partial/*/raw/0")):
             time.sleep(0.002)
         process.kill()
     if not Path("out/long.ome.zarr").exists():  # on a crowded machine the kill may come after the end

@@ -59,7 +59,8 @@ def test_the_daemon_stores_what_enhance_does_bit_for_bit(run, daemon, eye, save)
     for index in offline.held():
         np.testing.assert_equal(live.read(index), offline.read(index))
         assert live.notes(index) == offline.notes(index)
-    assert live.attributes | {"created": None} == offline.attributes | {"created": None}
+    own = dict.fromkeys(("created", "uid", "scan_id"))
+    assert live.attributes["scan_id"] and live.attributes | own == offline.attributes | own
 
 
 def test_the_rate_is_not_exceeded(run, daemon, eye):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from octstream import InputError
-from octstream.files import SUFFIXES, arrays, open_scan
+from octstream.files import SUFFIXES, axes, open_scan
 
 
 @settings(max_examples=40)
@@ -29,7 +29,7 @@ def test_the_last_volume_of_any_array_reads_back(tmp_path_factory, leading, orde
 
 
 def test_fortran_order_reads_in_blocks(tmp_path, volume, monkeypatch):
-    monkeypatch.setattr(arrays, "BLOCK_BYTES", 5 * volume[0].nbytes)
+    monkeypatch.setattr(axes, "BLOCK_BYTES", 5 * volume[0].nbytes)
     np.save(tmp_path / "scan.npy", np.asfortranarray(volume))
     with open_scan(tmp_path / "scan.npy") as scan:
         assert_array_equal(scan[::-1], volume[::-1])

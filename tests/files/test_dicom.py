@@ -5,7 +5,7 @@ from pydicom import Dataset, uid
 
 from octstream import InputError
 from octstream.files import open_scan
-from octstream.files.finding import find_scans
+from octstream.tasks.archive import find_scans
 
 
 def item(**values):

@@ -48,7 +48,7 @@ def store(tmp_path, volume):
 
 def test_a_store_opens_as_its_raw_frames_with_its_gaps(store, volume):
     scan = open_scan(store)
-    assert (scan.shape, scan.acquisition, scan.identity) == ((4, 20, 24), Acquisition(2, (50, 8, 10)), SOURCE)
+    assert (scan.shape, scan.acquisition, scan.identity) == ((4, 20, 24), Acquisition(2, (50, 8, 10), eye="OS"), SOURCE)
     assert_array_equal(scan[:3], volume[:3])
     with pytest.raises(InputError, match=r"slice 3 .* never received"):
         scan[3]

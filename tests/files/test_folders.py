@@ -7,7 +7,7 @@ from PIL import Image
 
 from octstream import InputError
 from octstream.files import open_scan
-from octstream.files.finding import find_scans
+from octstream.tasks.archive import find_scans
 
 
 def save(folder, names, frames):

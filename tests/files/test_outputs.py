@@ -27,9 +27,19 @@ def test_an_output_appears_only_when_whole(tmp_path):
     assert ([*tmp_path.iterdir()], path.read_text()) == ([path], "old")
     with pytest.raises(InputError, match=r"already exists.*--overwrite"):
         write(path)
-    (tmp_path / ".out.tif.partial" / "left by a killed run").mkdir(parents=True)
+    (place.parent / "left by a killed run").mkdir(parents=True)
     write(path, overwrite=True)
     assert ([*tmp_path.iterdir()], path.read_text()) == ([path], "new")
+
+
+@pytest.mark.parametrize("suffix", [".dcm", ".ome.zarr", ".NII.GZ"])
+def test_the_work_is_private_and_its_path_is_short(tmp_path, suffix):
+    path = tmp_path / f"P1_Macular Cube 512x128_1.2.2020_9.5.1_OS_sn7_cube_z{suffix}"
+    with whole(path) as place:
+        place.write_text("Doe^Jane")
+        assert os.name == "nt" or place.parent.stat().st_mode & 0o077 == 0
+        assert place.name == f"new{suffix}" and len(str(place.relative_to(tmp_path))) < 40
+    assert path.read_text() == "Doe^Jane"
 
 
 def test_a_rival_neither_spoils_an_output_nor_is_replaced(tmp_path):

@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from octstream.sources.watch_ledger import Ledger
 from octstream.store.folder import BOOKS
 from octstream.wire.messages import End, Frame
 from tests.files.test_dicom import save, save_slices
+from tests.patches import die_at_frame
 from tests.rig import Daemon, assert_equals_offline, retina, wait_for
 
 
@@ -80,20 +82,14 @@ def test_a_daemon_takes_each_export_once_and_leaves_it_alone(tmp_path):
         np.testing.assert_array_equal(octstream.open(daemon.store / "early~2.ome.zarr").raw, retina(seed=2))
 
 
-DIE_AT_SLICE_7 = """
-import os
-from octstream.store.writer import VolumeWriter
-add = VolumeWriter.add_frame
-VolumeWriter.add_frame = lambda self, index, *a, **k: os._exit(9) if index == 7 else add(self, index, *a, **k)
-"""
-
-
 def test_a_crash_in_mid_file_is_finished_in_the_same_store(tmp_path):
     np.save(tmp_path / "eye.npy", retina())
-    daemon = Daemon(tmp_path, "--idle", 600, source=f"watch://{tmp_path}?settle=0.05", prelude=DIE_AT_SLICE_7)
+    daemon = Daemon(
+        tmp_path, "--idle", 600, source=f"watch://{tmp_path}?settle=0.05", patches=[partial(die_at_frame, 7)]
+    )
     daemon.launch()
     assert daemon.process.wait(150) == 9
-    daemon.prelude = ""
+    daemon.patches = []
     with daemon:  # its store lies inside the watched folder
         finished(daemon, "eye")
         np.save(tmp_path / "next.npy", retina(seed=1))
@@ -105,14 +101,10 @@ def test_a_crash_in_mid_file_is_finished_in_the_same_store(tmp_path):
 class Watch:
     """A watched folder on a clock of the test's own, with a `settle` of 1."""
 
-    def __init__(self, folder, monkeypatch, separately=False):
+    def __init__(self, folder, separately=False):
         self.folder, self.now = folder, 0
-        monkeypatch.setattr("octstream.sources.watch_exports.time", self)
         self.ledger = Ledger(folder / "scans")
-        self.exports = Exports(folder, folder / "scans", 1, self.ledger, separately=separately)
-
-    def monotonic(self):
-        return self.now
+        self.exports = Exports(folder, folder / "scans", 1, self.ledger, separately=separately, clock=lambda: self.now)
 
     def after(self, seconds):
         self.exports.look()
@@ -123,8 +115,8 @@ class Watch:
         return {export.name: [path.name for path in export.paths] for export in found}
 
 
-def test_a_file_is_taken_only_once_it_has_stopped_changing(tmp_path, monkeypatch):
-    watch = Watch(tmp_path, monkeypatch)
+def test_a_file_is_taken_only_once_it_has_stopped_changing(tmp_path):
+    watch = Watch(tmp_path)
     for name in ("eye.npy.part", ".hidden.npy", "notes.txt"):
         (tmp_path / name).write_bytes(b"?")
     for size in range(1, 5):
@@ -135,8 +127,8 @@ def test_a_file_is_taken_only_once_it_has_stopped_changing(tmp_path, monkeypatch
     assert watch.after(100) == {}
 
 
-def test_a_folder_of_images_that_grows(tmp_path, monkeypatch):
-    watch, names = Watch(tmp_path, monkeypatch), [f"{number}.png" for number in range(12)]
+def test_a_folder_of_images_that_grows(tmp_path):
+    watch, names = Watch(tmp_path), [f"{number}.png" for number in range(12)]
     for start in (6, 0, 3):  # in any order, and with pauses
         save_images(tmp_path / "eye", retina()[start : start + 3], start)
         assert watch.after(4) == {}
@@ -150,26 +142,26 @@ def test_a_folder_of_images_that_grows(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("prefixes", [("OD_", "OS_"), ("scan1_", "scan2_")])
-def test_two_scans_in_one_folder_stay_apart(tmp_path, monkeypatch, prefixes):
+def test_two_scans_in_one_folder_stay_apart(tmp_path, prefixes):
     for prefix in prefixes:
         save_images(tmp_path / "visit", retina()[:3], prefix=prefix)
     tifffile.imwrite(tmp_path / "visit" / "stack.tif", retina())
     expected = {f"visit/{prefix}0": [f"{prefix}{number}.png" for number in range(3)] for prefix in prefixes}
-    assert Watch(tmp_path, monkeypatch).after(5) == expected | {"visit/stack": ["stack.tif"]}
+    assert Watch(tmp_path).after(5) == expected | {"visit/stack": ["stack.tif"]}
 
 
 @pytest.mark.parametrize(("folder", "separately"), [("", False), ("shots/", True)])
-def test_loose_or_unrelated_images_are_scans_of_their_own(tmp_path, monkeypatch, folder, separately):
+def test_loose_or_unrelated_images_are_scans_of_their_own(tmp_path, folder, separately):
     save_images(tmp_path / folder, retina()[:2])
-    assert Watch(tmp_path, monkeypatch, separately).after(1) == {f"{folder}0": ["0.png"], f"{folder}1": ["1.png"]}
+    assert Watch(tmp_path, separately).after(1) == {f"{folder}0": ["0.png"], f"{folder}1": ["1.png"]}
 
 
 @pytest.mark.parametrize("below", ["", "visit/"])
-def test_single_dicom_frames_make_a_volume_for_each_series(tmp_path, monkeypatch, below):
+def test_single_dicom_frames_make_a_volume_for_each_series(tmp_path, below):
     def export(series, names, start=0):
         save_slices(tmp_path / below, retina()[: len(names)], lambda n: {"InstanceNumber": start + n}, series, names)
 
-    watch = Watch(tmp_path, monkeypatch)
+    watch = Watch(tmp_path)
     export("1.2.3", "ace")
     export("1.2.4", "bd")
     export("1.2.5", "f")
@@ -182,8 +174,8 @@ def test_single_dicom_frames_make_a_volume_for_each_series(tmp_path, monkeypatch
     assert watch.after(100) == {}
 
 
-def test_a_dicom_series_waits_for_a_slice_that_is_still_being_written(tmp_path, monkeypatch):
-    watch = Watch(tmp_path, monkeypatch)
+def test_a_dicom_series_waits_for_a_slice_that_is_still_being_written(tmp_path):
+    watch = Watch(tmp_path)
     last = save_slices(tmp_path / "eye", retina()[:3], lambda n: {"InstanceNumber": n}, names="abc") / "c"
     content = last.read_bytes()
     for size in range(200, len(content), 500):
@@ -193,8 +185,8 @@ def test_a_dicom_series_waits_for_a_slice_that_is_still_being_written(tmp_path, 
     assert watch.after(6) == {"eye": [*"abc"]}
 
 
-def test_slices_do_not_go_on_from_a_stack_with_a_like_name(tmp_path, monkeypatch):
-    watch, _ = Watch(tmp_path, monkeypatch), (tmp_path / "eye").mkdir()
+def test_slices_do_not_go_on_from_a_stack_with_a_like_name(tmp_path):
+    watch, _ = Watch(tmp_path), (tmp_path / "eye").mkdir()
     tifffile.imwrite(tmp_path / "eye" / "0.tif", retina())
     assert watch.after(1) == {"eye/0": ["0.tif"]}
     for number in (1, 2):
@@ -249,12 +241,12 @@ def test_a_dicom_series_is_sent_in_its_own_order_whatever_its_names(folder):
 
 def test_a_share_that_fails_for_a_moment_loses_nothing(folder, monkeypatch):
     np.save(folder / "eye.npy", retina())
-    faults, read = [None, None, OSError(errno.EIO, "Input/output error")], np.fromfile
+    faults, read = [OSError(errno.EIO, "Input/output error")], np.fromfile
 
-    def failing(*args, **options):
-        if faults and (fault := faults.pop(0)):
-            raise fault
-        return read(*args, **options)
+    def failing(*args, offset):
+        if faults and offset == 128 + retina()[:2].nbytes:
+            raise faults.pop()
+        return read(*args, offset=offset)
 
     monkeypatch.setattr(np, "fromfile", failing)
     frames, causes = next_volume(messages(folder))

@@ -1,0 +1,100 @@
+"""MATLAB files, and HDF5, which is what MATLAB writes from its version 7.3."""
+
+import math
+import threading
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from octstream.files.arrays import MATLAB, among_arrays, from_array, is_grey_as_colour
+from octstream.files.bscans import Scan
+from octstream.model.errors import InputError
+
+MAX_CLASSIC_BYTES = 2**31  # the format's own limit for a variable
+CLASSES = ("double", "single", *(f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)))
+
+
+class _Variable:
+    """A variable of a classic file, as it is stored. SciPy reads it whole, so that waits until a slice is asked for."""
+
+    def __init__(self, path: Path, name: str, shape: tuple[int, ...], kind: str) -> None:
+        self._path, self._name, self.shape, self.dtype = path, name, shape[::-1], np.dtype(kind)
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _loaded(self) -> np.ndarray:
+        from scipy.io import loadmat
+
+        if math.prod(self.shape) > MAX_CLASSIC_BYTES:
+            raise InputError(f"{self._path}: {self._name} is past the 2 GiB that this kind of file can hold")
+        array = loadmat(self._path, variable_names=[self._name])[self._name]
+        if array.dtype.kind == "c":
+            raise InputError(f"{self._path}: {self._name} is complex. Save its magnitude")
+        return array.T
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        with self._lock:
+            array = self._loaded
+        return array[index].astype(self.dtype)  # MATLAB stores whole numbers in the least type that holds them
+
+
+def read(path: Path, series: int | None) -> Scan:
+    from scipy.io import loadmat, whosmat
+    from scipy.io.matlab import matfile_version
+
+    if matfile_version(path)[0] == 2:
+        return read_hdf5(path, series)
+    listing = whosmat(path)
+    arrays: dict[str, Any] = {
+        name: _Variable(path, name, shape, kind) for name, shape, kind in listing if kind in CLASSES
+    }
+    if structs := [name for name, shape, kind in listing if kind == "struct" and math.prod(shape) == 1]:
+        loaded = loadmat(path, variable_names=structs, simplify_cells=True)
+        arrays |= {name: array for struct in structs for name, array in _fields(struct, loaded[struct]).items()}
+    shapes = {name: array.shape[::-1] for name, array in arrays.items()}
+    return among_arrays(path, shapes, series, lambda name, number: _of_matlab(path, arrays[name], number))
+
+
+def _fields(name: str, value: Any) -> dict[str, np.ndarray]:
+    if isinstance(value, dict):
+        return {key: array for field, each in value.items() for key, array in _fields(f"{name}.{field}", each).items()}
+    return {name: value.T} if isinstance(value, np.ndarray) and value.dtype.kind in "uif" else {}
+
+
+def _of_matlab(path: Path, array: Any, series: int | None) -> Scan:
+    """MATLAB has a picture's colours after its columns, and the frames of a film after those."""
+    is_film = len(array.shape) == 4 and array.shape[1] == 3
+    is_picture = array.shape[0] == 3 and is_grey_as_colour(array, 0)
+    return from_array(path, array, series, MATLAB, backward=True, colour=1 if is_film else 0 if is_picture else None)
+
+
+def read_hdf5(path: Path, series: int | None) -> Scan:
+    import h5py
+
+    with ExitStack() as stack:
+        file, arrays = stack.enter_context(h5py.File(path, "r", locking=False)), {}
+
+        def note(name: str, node: Any) -> None:
+            if isinstance(node, h5py.Dataset) and node.shape and node.dtype.kind in "uif":
+                kind = node.attrs.get("MATLAB_class", b"double")
+                if (kind.decode() if isinstance(kind, bytes) else kind) in CLASSES:  # and neither text nor logical
+                    arrays[name] = node
+
+        file.visititems(note)
+        is_matlab = path.suffix.lower() == ".mat" or any("MATLAB_class" in array.attrs for array in arrays.values())
+        shapes = {name: array.shape[::-1] if is_matlab else array.shape for name, array in arrays.items()}
+
+        def scan_of(name: str, number: int | None) -> Scan:
+            if (array := arrays[name]).external or array.is_virtual:
+                raise InputError(f"{path} keeps the pixels of {name} in other files. Save them in this one")
+            if is_matlab:
+                return _of_matlab(path, array, number)
+            steps = array.attrs.get("element_size_um", ())  # as ImageJ's HDF5 plug-in writes it
+            return from_array(path, array, number, steps_um=steps if np.shape(steps) == (array.ndim,) else None)
+
+        scan = among_arrays(path, shapes, series, scan_of)
+        scan.close = stack.pop_all().close
+    return scan
