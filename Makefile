@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint wine
 
 setup: .venv/installed .venv/kernels
 
@@ -21,6 +21,9 @@ demo: setup
 
 test: setup
 	$(BIN)/python -m pytest -n 2
+
+wine: setup
+	tests/wine.sh
 
 lint: setup
 	$(BIN)/ruff check .

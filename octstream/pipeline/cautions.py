@@ -15,4 +15,9 @@ def cautions(frames: Frames, acquisition: Acquisition, notes: Mapping[int, Mappi
             f"the segmenter failed on {len(failed):,} of {len(notes):,} slices, which have no layers. "
             f"On slice {failed[0]}, {notes[failed[0]]['segmenter_failed']}"
         )
+    if 0 < (older := sum("flags" not in each for each in notes.values())) < len(notes):
+        found.append(
+            f"{older:,} of {len(notes):,} slices were made by an earlier release, with another segmenter. "
+            "`octstream enhance` makes a store in which all are alike"
+        )
     return found

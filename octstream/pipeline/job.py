@@ -10,7 +10,6 @@ from octstream.pipeline.recipe import Recipe
 from octstream.prepare.bscan import encode
 from octstream.prepare.sweeps import forward
 from octstream.segment.anatomy import find_anatomy
-from octstream.segment.protocol import SegmenterError
 
 
 class Job:
@@ -37,12 +36,9 @@ class Job:
     def compute(self, index: int) -> Slice:
         """The slice at a held index. Releases the GIL for most of its time."""
         window = self._windows.at(index)
-        try:
-            anatomy, failure = find_anatomy(self._segmenter, window, self._upsample), {}
-        except SegmenterError as error:
-            anatomy, failure = find_anatomy(None, window, self._upsample), {"segmenter_failed": str(error)}
+        anatomy = find_anatomy(self._segmenter, window, self._upsample)
         image, notes = self._denoiser.denoise(window, anatomy)
-        notes |= anatomy.notes | failure
+        notes |= anatomy.notes
         if window.own.average.frames > 1:
             notes["left_out"] = list(window.own.average.left_out)
         with stage("figures"):

@@ -1,6 +1,6 @@
 """Segment a slice's window, and label it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from octstream.kernels.stages import stage
 from octstream.prepare.bscan import encode
 from octstream.prepare.window import Window
 from octstream.segment.labels import labelled
-from octstream.segment.protocol import Reduced, Segmentation, Segmenter
+from octstream.segment.protocol import Reduced, Segmentation, Segmenter, SegmenterError
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,19 @@ class Anatomy:
     notes: dict[str, Any] = field(default_factory=dict)  # the segmenter's
 
 
-def find_anatomy(segmenter: Segmenter | None, window: Window, upsample: int = 1) -> Anatomy:
-    """Without a segmenter there are no layers, but still the dark and the bright regions."""
+def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Anatomy:
+    """Where the segmenter fails there are no layers, but still the dark and the bright regions, and a note of why."""
     bscan = window.own.bscan
     with stage("segment"):
         frame = bscan.frame
         if window.own.average.frames > 1:
             frame = encode(as_plane(bscan.image), bscan, dtype=np.dtype(np.float32))
         small = Reduced(bscan.image, window.pooled, bscan.strip_width, bscan.encoding.binning, bscan.encoding.linear)
-        found = (segmenter.segment(frame, small) if segmenter else Segmentation.nothing(*frame.shape)).widened(upsample)
+        try:
+            found = segmenter.segment(frame, small)
+        except SegmenterError as error:
+            found = replace(Segmentation.nothing(*frame.shape), notes={"segmenter_failed": str(error)})
+        found = found.widened(upsample)
     with stage("regions"):
         known, labels = np.isfinite(found.boundaries), labelled(window, found.boundaries, upsample)
         return Anatomy(

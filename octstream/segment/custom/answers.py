@@ -52,7 +52,8 @@ def _checked(answer: Any, depth: int, width: int) -> Segmentation:
             fluid[...] = given
         if fluid.max() >= len(FLUIDS) or not np.array_equal(fluid, given):
             raise SegmenterError(f"its fluid is not in whole numbers from 0 to {len(FLUIDS) - 1}")
-    return Segmentation(rows, np.minimum(confidence, 1).astype(np.float32), fluid)
+    notes = {"no_fluid": True} if parts.get("fluid") is None else {}  # which is not the same as finding none
+    return Segmentation(rows, np.minimum(confidence, 1).astype(np.float32), fluid, notes)
 
 
 def _array(parts: Mapping[str, Any], name: str, shape: tuple[int, ...]) -> np.ndarray:

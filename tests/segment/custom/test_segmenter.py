@@ -102,6 +102,7 @@ def test_confidence_and_fluid_are_kept():
     result = octstream.enhance(retina()[0], segmenter=lambda _: answer)
     np.testing.assert_array_equal(result.fluid[0], fluid)
     np.testing.assert_array_equal(result.confidence, confidence)
+    assert "no_fluid" not in result.notes[0] and octstream.enhance(retina()[0], segmenter=level).notes[0]["no_fluid"]
 
 
 @pytest.mark.parametrize(
