@@ -17,6 +17,7 @@ from octstream.model.scan import Acquisition
 from octstream.prepare import noise as noises
 from octstream.prepare.hidden import fill_hidden, hide_markers, hide_outside, hide_padding
 from octstream.prepare.noise import Noise
+from octstream.prepare.polarity import is_negative, white_of
 
 _FEWEST = 128, 224  # rows and columns that binning leaves: a scanner gives more speckles, so coarser grain is texture
 _LINEAR_SPECKLE, _LINEAR_RATIO = 0.33, 30  # σ over the brightness in one frame; peak over background in an average
@@ -30,6 +31,7 @@ class Encoding:
 
     linear: bool
     binning: tuple[int, int]  # rows and columns of the frame in a pixel of the B-scan
+    negative: bool = False  # black on white
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | Non
     hide_padding(image)
 
     noise = noises.measure(image)
+    if negative := encoding.negative if encoding else acquisition.scale != "linear" and is_negative(image, noise):
+        np.subtract(white_of(frame.dtype), image, out=image)
+        noise = noises.measure(image)
     if encoding is not None:
         linear = encoding.linear
     else:
@@ -66,7 +71,7 @@ def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | Non
 
     reach = 1.5 * (noise.peak - noise.floor) + 8 * float(noise.sigmas.max())
     count, low, high = hide_outside(image, max(noise.floor - reach, -_SANE), min(noise.peak + reach, _SANE))
-    encoding = encoding or Encoding(linear, _binning(image))
+    encoding = encoding or Encoding(linear, _binning(image), negative)
     hidden = np.isnan(image) if count else None
     if encoding.binning != (1, 1):
         noise = noises.measure(binned(image, encoding.binning))
@@ -93,6 +98,8 @@ def encode(image: np.ndarray, bscan: BScan, upsample: int = 1, dtype: np.dtype |
         _limit(image, low, high, dtype.kind != "f" and not bscan.encoding.linear)
     if bscan.encoding.linear:
         np.exp(image, out=image)
+    if bscan.encoding.negative:
+        np.subtract(white_of(bscan.frame.dtype), image, out=image)
     if dtype.kind != "f" and (bscan.encoding.linear or dtype.itemsize > 2):
         limits = np.iinfo(dtype)  # float32 rounds the largest of a wide type up, out of that type
         _limit(image, float(limits.min), float(limits.max - (limits.max >> 23)), True)

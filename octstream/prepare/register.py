@@ -4,7 +4,7 @@ A curved retina that moves across looks much like one that moves in depth. So th
 no shift in depth can explain: vessel shadows, texture and changes of thickness.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from octstream.kernels.taps import gaussian, mixed
 from octstream.model.errors import InputError
 from octstream.model.scan import Acquisition
 from octstream.prepare.align import depth_shifts, landmarks
-from octstream.prepare.bscan import Encoding, decode
+from octstream.prepare.bscan import decode
 from octstream.prepare.warp import Motion, warp
 
 _DETAIL = mixed((1, gaussian(1.2)), (-1, gaussian(5.0))), gaussian(1.5)
@@ -50,7 +50,7 @@ def register(moving: np.ndarray, fixed: np.ndarray) -> Registered:
     goal, own = decode(fixed, Acquisition()), decode(moving, Acquisition())
     binning = goal.encoding.binning
     if own.encoding.binning != binning:
-        own = decode(moving, Acquisition(), Encoding(own.encoding.linear, binning))
+        own = decode(moving, Acquisition(), replace(own.encoding, binning=binning))
     motion = Target(goal.image).locate(own.image)
     score = correlation(warp(own.image, motion), goal.image, motion.covered(len(goal.image)))
     motion = motion.unbinned(binning, fixed.shape[1])

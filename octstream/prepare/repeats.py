@@ -132,7 +132,7 @@ class _Repeats:
         return warp(bscan.image, motion, _MOVED_REPEAT), visible
 
     def _whole(self, number: int) -> BScan:
-        return self._decode(number, Encoding(self._encoding.linear, (1, 1)))
+        return self._decode(number, replace(self._encoding, binning=(1, 1)))
 
     def _decode(self, number: int, encoding: Encoding | None) -> BScan:
         if (number, encoding) in self._decoded:

@@ -48,7 +48,7 @@ class Segmented:
     def of(cls, frame: np.ndarray, acquisition: Acquisition) -> Self:
         bscan = decode(frame, acquisition)
         if (own := bscan.encoding).binning != (1, 1):
-            bscan = decode(frame, acquisition, Encoding(own.linear, (1, 1)))
+            bscan = decode(frame, acquisition, Encoding(own.linear, (1, 1), own.negative))
         anatomy = find_anatomy(BuiltIn(), Window.alone(Position(None, Average(bscan, 1, []), bscan.strips)))
         boundaries, bright = anatomy.boundaries, anatomy.labels != DARK
         thickness = abs(boundaries[-1] - boundaries[0])
