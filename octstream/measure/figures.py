@@ -16,6 +16,8 @@ _EDGE_BANDS = 48  # the frame's edge is two bands, each this part of its depth
 _TISSUE = 0.3  # how bright tissue is at least, from the background at 0 to the brightest at 1
 _AT_EDGE = 1.5  # rows within which a boundary has met the edge, and may lie past it
 _LEAST_DB = -20.0  # the signal of a blank frame
+_DIM_GREYS = 40  # in 8 bits. Scanners spread a sound retina over 80 to 200
+_COURSE = 12  # places at which the row of Bruch's membrane is noted
 _ILM, _IS_OS, _BRUCH = 0, 5, 7
 
 
@@ -31,23 +33,26 @@ def slice_figures(window: Window, anatomy: Anatomy, *, segmented: bool = True) -
     seen = found >= _LEAST_FOUND
     notes = {
         "signal_db": _LEAST_DB if blank else round(max(20 * math.log10(contrast / sigma), _LEAST_DB), 1),
-        "contrast": 0.0 if blank else float(f"{contrast:.3g}"),
+        "contrast": None if blank or bscan.encoding.linear else float(f"{contrast:.3g}"),
         "retina_row": round(row, 1) if seen else None,
         "retina_px": round(thickness, 1) if seen and thickness > 0 else None,
         "upside_down": upside_down,
+        "found": round(found, 2),
         "cut": 0.0 if blank else round(cut, 2),
-        "doubt": round(doubt, 2) if segmented else 1.0,
+        "doubt": round(doubt, 2),
     }
     moved = False
     if notes["retina_px"]:
-        shadows = _shadows(bscan.strips, rows, anatomy.boundaries)
+        shadows, width = _shadows(bscan.strips, None, rows, anatomy.boundaries), anatomy.boundaries.shape[1]
+        course = anatomy.boundaries[_BRUCH, width // (2 * _COURSE) :: width // _COURSE][:_COURSE].tolist()
+        notes["course"] = [None if math.isnan(row) else round(row * 10) / 10 for row in course]
         notes["shadows"] = motion.packed(shadows)
-        before = window.matches.get(-1)
-        if before is not None:
-            theirs = _shadows(bscan.strips + before.difference, rows, anatomy.boundaries)
-            jumped = before.trust > 0 and motion.jumped(before.shifts.mean() * rows, thickness)
-            moved = jumped or motion.compared(theirs, shadows).slipped
-    return notes | {"flags": flags(notes, moved=moved, segmented=segmented)}
+        if (before := window.matches.get(-1)) is not None:
+            theirs = _shadows(bscan.strips, before.difference, rows, anatomy.boundaries)
+            jumped = before.trust > 0 and motion.jumped(before.shifts[len(before.shifts) // 2] * rows, thickness)
+            moved = jumped or motion.slipped(*motion.correlations(theirs, shadows))
+    dim = bscan.frame.dtype == np.uint8 and not bscan.encoding.linear and contrast < _DIM_GREYS
+    return notes | {"flags": flags(notes, dim=dim, moved=moved, segmented=segmented)}
 
 
 @kernel
@@ -95,8 +100,11 @@ def _mean(strips: np.ndarray, s: int, start: int, stop: int) -> float:
 
 
 @kernel
-def _shadows(strips: np.ndarray, rows: int, boundaries: np.ndarray) -> np.ndarray:
-    """How much darker or brighter the outer retina is in each strip than around it: mostly the shadows of vessels."""
+def _shadows(strips: np.ndarray, difference: np.ndarray | None, rows: int, boundaries: np.ndarray) -> np.ndarray:
+    """As int8, how much the outer retina of each strip differs from that around it: mostly by the shadows of vessels.
+
+    With the `difference` to an aligned neighbour, that neighbour's.
+    """
     count, depth = strips.shape
     levels, shadows = np.full(count, np.nan), np.zeros(count)
     for s in range(count):
@@ -108,6 +116,8 @@ def _shadows(strips: np.ndarray, rows: int, boundaries: np.ndarray) -> np.ndarra
             start, stop = int(max(min(inner, outer) / rows - 1, 0)), int(min(max(inner, outer) / rows + 2, depth))
             if stop > start:
                 levels[s] = _mean(strips, s, start, stop)
+                if difference is not None:
+                    levels[s] += _mean(difference, s, start, stop)
     for s in range(count):
         total, known = 0.0, 0
         for near in range(max(s - 4, 0), min(s + 5, count)):
@@ -115,4 +125,8 @@ def _shadows(strips: np.ndarray, rows: int, boundaries: np.ndarray) -> np.ndarra
                 total, known = total + levels[near], known + 1
         if not np.isnan(levels[s]):
             shadows[s] = levels[s] - total / known
-    return shadows
+    # Limited, so that no one large vessel decides a correlation.
+    limit, limited = 2.5 * np.abs(shadows).mean() + 1e-30, np.empty(count, np.int8)
+    for s in range(count):
+        limited[s] = 127 * min(max(shadows[s] / limit, -1.0), 1.0)
+    return limited

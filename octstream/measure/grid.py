@@ -50,8 +50,20 @@ class Grid:
         return _means(values.take(self.pixels), self.sectors, len(SECTORS))
 
 
+def from_temporal(values: np.ndarray, scan: Acquisition) -> np.ndarray | None:
+    """A circle's (slice, A-scan) map, running from temporal through superior. None if that needs an unknown eye."""
+    if scan.directions is None:
+        return values
+    if scan.eye is None:
+        return None
+    temporal = -1 if scan.eye == "OD" else 1
+    start, onward = (round(math.atan2(-down, right * temporal) / (math.pi / 2)) for right, down in scan.headings)
+    places = np.arange(width := values.shape[1]) - round(start * width / 4)
+    return values[:, (places if (onward - start) % 4 == 1 else -places) % width]
+
+
 def quadrant_means(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `Grid.means`, of the (slice, A-scan) map of a circle."""
+    """As `Grid.means`, of what `from_temporal` gives."""
     quadrants = (np.arange(values.shape[1]) / values.shape[1] * 4 + 0.5).astype(int) % 4
     return _means(values.ravel(), np.tile(quadrants, len(values)), len(QUADRANTS))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from octstream.measure.fovea import find_fovea
-from octstream.measure.grid import AREAS_MM2, QUADRANTS, SECTORS, Grid, quadrant_means
+from octstream.measure.grid import AREAS_MM2, QUADRANTS, SECTORS, Grid, from_temporal, quadrant_means
 from octstream.measure.volume import Volume
 from octstream.model.errors import InputError
 from octstream.model.scan import FLUIDS, LAYERS
@@ -82,8 +82,12 @@ def _lacks_spacing(volume: Volume, needed: Sequence[str], causes: list[str]) -> 
 def _circle(volume: Volume, causes: list[str]) -> dict[str, float]:
     if _lacks_spacing(volume, ["rows"], causes):
         return {}
-    means, shares = quadrant_means(volume.confident_thickness["nfl"])
+    ring = from_temporal(fibres := volume.confident_thickness["nfl"], volume.acquisition)
+    means, shares = quadrant_means(fibres if ring is None else ring)
     means[shares < CONFIDENT_SHARE] = np.nan
+    if ring is None:
+        causes.append("The eye is not known, so the circle's quadrants are not. Give the eye")
+        return {"rnfl_g_um": round(float(means.mean()), 1)}
     if np.isnan(means).any():
         causes.append(f"Boundaries are doubtful or missing in quadrant {_named(QUADRANTS, np.isnan(means))}")
     parts = zip(("g", *QUADRANTS), (means.mean(), *means), strict=True)

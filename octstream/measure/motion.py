@@ -1,47 +1,78 @@
-"""Whether the eye moved between two slices: in depth by the retina's row, and sideways by its vessels' shadows."""
+"""Whether the eye moved between two slices, by the retina's depth, its course, and the shadows of its vessels."""
 
 import base64
-from dataclasses import dataclass
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-_JUMP = 0.25  # of the retina's thickness, some 70 µm
+_JUMP = 0.25  # of the retina's thickness, some 70 µm: more than breath and pulse give
 _SLANT = 2  # strips by which a slanting vessel may move from one slice to the next
-_SAME, _BETTER = 0.6, 0.3  # a correlation that chance does not give, and by how much it must beat that in place
+_SAME, _BETTER = 0.55, 0.3  # a correlation that chance does not give, and by how much it must beat that in place
 _FEWEST_STRIPS = 48  # among fewer, chance does give it
+_TORN = 0.45  # of the correlation between the slices on either side
+_BENT, _UNUSUAL = 0.025, 5  # a change of course: as a share of the retina's thickness, and over that nearby
+_NEARBY = 4  # pairs of slices on each side
 
 
 def packed(shadows: np.ndarray) -> str:
     """A byte for each strip, as text."""
-    return base64.b64encode((shadows * (127 / (abs(shadows).max() or 1))).astype(np.int8)).decode()
+    return base64.b64encode(shadows).decode()
 
 
-def unpacked(text: str) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(text), np.int8).astype(float)
+def jumped(rows: Any, thickness: float) -> Any:
+    return abs(rows) > _JUMP * thickness
 
 
-def jumped(rows: float, thickness: float) -> bool:
-    """Whether a step in depth is more than breath and pulse give."""
-    return bool(abs(rows) > _JUMP * thickness)
+def slipped(in_place: Any, shifted: Any) -> Any:
+    """The same vessels are seen, but further along."""
+    return (shifted > _SAME) & (shifted > in_place + _BETTER)
 
 
-@dataclass(frozen=True)
-class Likeness:
-    """The highest correlation of two slices' shadows."""
-
-    in_place: float
-    shifted: float  # by up to a third of the width
-
-    @property
-    def slipped(self) -> bool:
-        """The same vessels are seen, but further along."""
-        return self.shifted > max(_SAME, self.in_place + _BETTER)
-
-
-def compared(before: np.ndarray, after: np.ndarray) -> Likeness:
+def correlations(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """The highest of two slices' shadows: in place, and shifted by up to a third of the width."""
+    before, after = before.astype(float), after.astype(float)
     count, scale = len(after), float(before @ before * (after @ after)) ** 0.5
     if len(before) != count or count < _FEWEST_STRIPS or not scale:
-        return Likeness(0.0, 0.0)
-    fits, still, reach = np.correlate(before, after, "full"), count - 1, count // 3
-    in_place, shifted = fits[still - _SLANT : still + _SLANT + 1].max(), fits[still - reach : still + reach + 1].max()
-    return Likeness(float(in_place) / scale, float(shifted) / scale)
+        return 0.0, 0.0
+    fits, still, reach = np.correlate(before, after, "full").tolist(), count - 1, count // 3
+    return max(fits[still - _SLANT : still + _SLANT + 1]) / scale, max(fits[still - reach : still + reach + 1]) / scale
+
+
+def moves(slices: Mapping[int, Mapping[str, Any]]) -> dict[int, bool]:
+    """The slices, of these in order, before which the eye moved. True for a saccade, which tears the maps apart."""
+    pairs = [(slices[before], slices[after], after) for before, after in pairwise(slices) if after == before + 1]
+    if not pairs:
+        return {}
+    thickness = float(np.median([each["retina_px"] for each in slices.values()]))
+    in_place, shifted = np.array([correlations(_unpacked(one), _unpacked(other)) for one, other, _ in pairs]).T
+    changes = np.array([(one["course"], other["course"]) for one, other, _ in pairs], float)
+    steps = _medians(changes := changes[:, 1] - changes[:, 0])
+    bends = _medians(abs(changes - steps[:, None]))
+
+    # Fixation and disease set what is usual, so each pair is held against those on either side of it.
+    torn = (usual := np.minimum(*_either_side(in_place))) > _SAME
+    torn &= in_place < _TORN * usual
+    bent = (bends > _BENT * thickness) & (bends > _UNUSUAL * np.maximum(*_either_side(bends)))
+    saccades = slipped(in_place, shifted) | (torn & bent)
+    slope = _medians(steps[None]) if len(steps) > 2 else 0
+    moved = saccades | torn | bent | jumped(steps - slope, thickness)
+    return {pairs[n][2]: bool(saccades[n]) for n in np.flatnonzero(moved)}
+
+
+def _unpacked(notes: Mapping[str, Any]) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(notes["shadows"]), np.int8)
+
+
+def _medians(rows: np.ndarray) -> np.ndarray:
+    """Of what is not NaN in each row, and NaN for a row with nothing else."""
+    ranked, counts = np.sort(rows), np.isfinite(rows).sum(axis=1, keepdims=True)
+    return np.take_along_axis(ranked, np.hstack([(counts - 1) // 2, counts // 2]), 1).mean(axis=1)
+
+
+def _either_side(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The median of the few values before each, and of the few after. NaN at the two ends."""
+    medians = _medians(sliding_window_view(np.pad(values, _NEARBY, constant_values=np.nan), _NEARBY))
+    return medians[: len(values)], medians[_NEARBY + 1 :]

@@ -12,7 +12,7 @@ import numpy as np
 
 from octstream import __version__
 from octstream.measure.display import Stretch, bscan_greys
-from octstream.measure.grid import QUADRANTS, RADII_UM, SECTORS
+from octstream.measure.grid import QUADRANTS, RADII_UM, SECTORS, from_temporal
 from octstream.measure.maps import PALETTE
 from octstream.measure.measurements import MEASURED
 from octstream.measure.slabs import Slab
@@ -123,9 +123,10 @@ def _bscan(volume: Volume, index: int) -> dict[str, Any]:
     }
 
 
-def _ring(volume: Volume) -> dict[str, Any]:
+def _ring(volume: Volume) -> dict[str, Any] | None:
     """The nerve fibre layer round a circle, with thickness upward."""
-    values = volume.confident_thickness["nfl"]
+    if (values := from_temporal(volume.confident_thickness["nfl"], volume.acquisition)) is None:
+        return None
     with np.errstate(invalid="ignore"):
         mean = np.nansum(values, axis=0) / np.isfinite(values).sum(axis=0)
     return {"path": _path(-mean[None]), "most": int(max(250, np.nan_to_num(mean).max() + 10))}

@@ -1,9 +1,9 @@
 """Whether a scan should be taken again, from the figures of its slices. No pixel is read here."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import groupby, pairwise
-from statistics import median
+from itertools import groupby
 from typing import Any
 
 from octstream.measure import motion
@@ -11,11 +11,12 @@ from octstream.model.verdicts import REASONS
 
 Notes = Mapping[str, Any]
 
-_DARK_DB, _WEAK_DB = 0.0, 8.0  # noise alone measures about -4 dB, and a noisy but usable frame 11
-_DIMMED = 0.4  # of the volume's usual contrast
+_DARK_DB, _WEAK_DB = 0.0, 8.0  # noise alone measures about -4 dB, and a noisy but usable frame 10
+_DIM_WEAK_DB = 13.0  # for a picture that is dim as well
+_AMPLE_DB = 20.0  # enough, however much more the other slices have
+_DIMMED, _DIMMED_DB = 0.4, 8.0  # a fall from the volume's usual contrast, and the same in its signal
 _CUT, _BADLY_CUT = 0.08, 0.25  # shares of a slice's width
-_DOUBT = 0.35
-_MOSTLY = 0.75
+_DOUBT, _FOUND = 0.35, 0.6
 # The share of its slices that a reason must spoil before a scan is to be repeated. Doubt never does: disease causes it.
 _REPEAT_FROM = {"no_retina": 0.1, "blink": 0.02, "cut_off": 0.03, "motion": 0.05, "weak_signal": 0.2, "missing": 0.02}
 
@@ -26,7 +27,7 @@ class Verdict:
     flagged: dict[str, list[int]]  # the slices behind each reason, in the order of REASONS
 
 
-def flags(notes: Notes, *, moved: bool = False, segmented: bool = True) -> list[str]:
+def flags(notes: Notes, *, dim: bool = False, moved: bool = False, segmented: bool = True) -> list[str]:
     """The reasons that a slice gives by itself."""
     seen, signal, cut = notes["retina_row"] is not None, notes["signal_db"], notes["cut"] >= _CUT
     if not seen and signal < _DARK_DB:
@@ -35,8 +36,8 @@ def flags(notes: Notes, *, moved: bool = False, segmented: bool = True) -> list[
         "no_retina": not seen and not cut and segmented,
         "cut_off": cut and segmented,
         "motion": moved,
-        "weak_signal": signal < _WEAK_DB,
-        "uncertain": notes["doubt"] > _DOUBT and (seen or not segmented),
+        "weak_signal": signal < (_DIM_WEAK_DB if dim else _WEAK_DB),
+        "uncertain": not segmented or (seen and (notes["doubt"] > _DOUBT or (notes["found"] < _FOUND and not cut))),
     }
     return [reason for reason in REASONS if applies.get(reason)]
 
@@ -50,14 +51,18 @@ def judge(count: int, notes: Mapping[int, Notes], *, raster: bool, also: Collect
     reasons = _in_context(slices)
     flagged = {reason: [index for index in slices if reason in reasons[index]] for reason in REASONS}
     steady = {index: each for index, each in slices.items() if "shadows" in each and reasons[index] <= {"uncertain"}}
-    saccades, jumps = _motion(steady) if raster else ([], [])
-    flagged |= {"motion": sorted({*saccades, *jumps}), "missing": [n for n in range(count) if n not in notes]}
+    moves = motion.moves(steady) if raster else {}
+    flagged |= {"motion": list(moves), "missing": [n for n in range(count) if n not in notes]}
+
+    flagged["uncertain"] = sorted({*flagged["uncertain"], *notes.keys() - slices.keys()})  # enhanced with no figures
 
     clipped = [index for index in flagged["cut_off"] if _CUT <= slices[index]["cut"] < _BADLY_CUT]
     spoiled = {reason: len(flagged[reason]) for reason in _REPEAT_FROM} | {
         "cut_off": len(flagged["cut_off"]) - len(clipped)
     }
-    repeat = saccades or any(number >= _REPEAT_FROM[reason] * count for reason, number in spoiled.items() if number)
+    repeat = any(moves.values()) or any(
+        number >= _REPEAT_FROM[reason] * count for reason, number in spoiled.items() if number
+    )
     flagged = {reason: found for reason, found in flagged.items() if found or reason in also}
     return Verdict("repeat" if repeat else "review" if flagged else "good", flagged)
 
@@ -71,16 +76,17 @@ def _in_context(slices: Mapping[int, Notes]) -> dict[int, set[str]]:
             index: found - {"blink", "cut_off"} | {"no_retina"} if "uncertain" not in found else found
             for index, found in reasons.items()
         }
-    usual = sorted(each["contrast"] for each in seen)[int(_MOSTLY * len(seen))]
+    contrast, signal = (_upper_quartile(each[key] for each in seen) for key in ("contrast", "signal_db"))
     clear = any("weak_signal" not in each["flags"] for each in seen)
     upside_down = 2 * sum(each["upside_down"] for each in seen) > len(seen)
     for index, each in slices.items():
+        dimmed = each["signal_db"] < signal - _DIMMED_DB or (each["contrast"] or math.inf) < _DIMMED * contrast
         if each["retina_row"] is None:
-            if clear and "weak_signal" in reasons[index] and each["contrast"] < _DIMMED * usual:
+            if clear and dimmed and "cut_off" not in reasons[index]:
                 reasons[index] = {"blink"}
         elif each["upside_down"] != upside_down:  # the mirror image, from past the frame's edge
             reasons[index].add("cut_off")
-        elif each["contrast"] < _DIMMED * usual:
+        elif dimmed and each["signal_db"] < _AMPLE_DB:
             reasons[index].add("weak_signal")
 
     # A retina that left by the edge of the frame is still cut off when nothing of it is left to see.
@@ -91,15 +97,6 @@ def _in_context(slices: Mapping[int, Notes]) -> dict[int, set[str]]:
     return reasons
 
 
-def _motion(slices: Mapping[int, Notes]) -> tuple[list[int], list[int]]:
-    """The slices that a saccade comes before, and those that a jump in depth does."""
-    pairs = [(before, after) for before, after in pairwise(slices) if after == before + 1]
-    if not pairs:
-        return [], []
-    shadows = {index: motion.unpacked(each["shadows"]) for index, each in slices.items()}
-    steps = {after: slices[after]["retina_row"] - slices[before]["retina_row"] for before, after in pairs}
-    thickness, slope = median(each["retina_px"] for each in slices.values()), median(steps.values())
-    saccades = [after for before, after in pairs if motion.compared(shadows[before], shadows[after]).slipped]
-    return saccades, [
-        index for index, step in steps.items() if motion.jumped(step - slope * (len(steps) > 2), thickness)
-    ]
+def _upper_quartile(values: Iterable[float | None]) -> float:
+    ranked = sorted(value for value in values if value is not None)
+    return ranked[len(ranked) * 3 // 4] if ranked else 0.0

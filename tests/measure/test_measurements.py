@@ -157,6 +157,11 @@ def test_the_quadrants_of_a_circle(side):
     parts = {"g": um, "t": np.r_[um[315:], um[:45]], "s": um[45:135], "n": um[135:225], "i": um[225:315]}
     assert row == pytest.approx({f"rnfl_{part}_um": values.mean() for part, values in parts.items()}, abs=0.2)
     assert min(row["rnfl_s_um"], row["rnfl_i_um"]) > max(row["rnfl_t_um"], row["rnfl_n_um"])
+    # The same circle, begun at the top and run toward the temporal side.
+    other = replace(result, boundaries=np.roll(rows[..., ::-1], 91, axis=2))
+    directions = "up,left" if side == "OD" else "up,right"
+    assert figures(octstream.measure(other, directions=directions)) == row
+    assert figures(octstream.measure(declaring(other, eye=None, directions=directions))).keys() == {"rnfl_g_um"}
 
 
 def test_measure_is_a_function_and_a_package_whichever_comes_first():
