@@ -16,6 +16,7 @@ from octstream.cli.measure import measure
 from octstream.cli.replay import replay
 from octstream.cli.serve import serve
 from octstream.cli.train import train
+from octstream.cli.view import view
 from octstream.model.errors import InputError
 
 
@@ -48,6 +49,7 @@ def main() -> None:
 
 main.add_command(serve)
 main.add_command(demo)
+main.add_command(view)
 main.add_command(keys)
 main.add_command(enhance)
 main.add_command(replay)

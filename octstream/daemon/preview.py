@@ -9,6 +9,7 @@ import numpy as np
 
 from octstream.daemon.metrics import Metrics
 from octstream.daemon.publisher import Publisher
+from octstream.measure.display import bscan_greys
 from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition
 from octstream.store.writer import VolumeWriter
@@ -18,19 +19,6 @@ INTERVAL_S = 1 / 30
 RAW_AFTER_S = 0.4  # raw frames are shown when none has been enhanced for this long
 RECORDING_FIRST_S = 1.0  # a stream that is not recorded is shown once no recorded frame has come for this long
 MAX_SIDE = 1024
-
-
-def to_grey(pixels: np.ndarray, limits: tuple[float, float] | None = None) -> np.ndarray:
-    """8 bits for display. Without `limits`, uint8 is kept and any other type is stretched over its own values."""
-    if pixels.dtype == np.uint8 and limits is None:
-        return pixels
-    with np.errstate(all="ignore"):
-        values = pixels.astype(np.float32)
-        if limits is None:
-            sample = values[::4, ::4][np.isfinite(values[::4, ::4])]
-            limits = tuple(np.percentile(sample, (1, 99.9))) if sample.size else (0, 1)
-        low, high = limits
-        return np.nan_to_num((values - np.float32(low)) * np.float32(255 / (high - low or 1))).clip(0, 255).astype("u1")
 
 
 class Previews:
@@ -81,11 +69,12 @@ class Previews:
         fields: dict[str, Any] = {"index": shot.index, "format": "jpeg", "record": isinstance(shot, Shot)}
         if isinstance(shot, Shot):
             pixels, acquisition = shot.pixels, shot.store.acquisition
-            fields |= {"volume": shot.store.volume, "path": shot.store.path.name, "enhanced": shot.enhanced}
+            fields |= {"volume": shot.store.volume, "path": shot.store.path.name, "uid": shot.store.uid}
+            fields |= {"enhanced": shot.enhanced}
         else:
             pixels, acquisition = shot.slice.enhanced, shot.acquisition
-            fields |= {"volume": shot.volume, "path": None, "enhanced": True}
+            fields |= {"volume": shot.volume, "path": None, "uid": None, "enhanced": True}
         step = -(-max(pixels.shape) // MAX_SIDE)
-        grey = np.ascontiguousarray(to_grey(pixels[::step, ::step], acquisition.range))
+        grey = np.ascontiguousarray(bscan_greys(pixels[::step, ::step], acquisition.range))
         Image.fromarray(grey).save(image := io.BytesIO(), "JPEG", quality=80)
         self._publisher.send("preview", fields, [image.getvalue()])

@@ -49,13 +49,13 @@ class Catalogue:
         with self._one_at_a_time:
             found = {}
             for path in [self._only] if self._only else find_stores(self.folder):
-                with suppress(InputError, OSError, KeyError):  # another program's store
+                with suppress(InputError, OSError, KeyError, AttributeError, TypeError):  # another program's store
                     version, known = self._version(path), self._known.get(path)
                     if known is None or known[0] != version:
                         known = version, summary(path, read_attributes(self.folder / path))
                     found[path] = known
             self._known = found
-        return sorted((fields for _, fields in found.values()), key=lambda fields: fields["created"], reverse=True)
+        return sorted((fields for _, fields in found.values()), key=lambda fields: str(fields["created"]), reverse=True)
 
     def version(self, path: str) -> Version:
         """Of the store at a path that a client gave. Raises LookupError for none, or for a path that leads out."""

@@ -1,9 +1,12 @@
 """The volumes that the viewer can show: the stores of a folder, and those that a daemon is still writing there."""
 
+import time
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from octstream.model.errors import InputError
 from octstream.store.catalogue import Catalogue, Version
 from octstream.store.folder import summary
 from octstream.store.reader import StoredVolume
@@ -11,7 +14,7 @@ from octstream.viewer.guard import NotThereError
 from octstream.viewer.live import Live
 
 KEPT_OPEN = 8
-GONE = "This volume is no longer in the folder."
+SEARCH_S = 3.0  # a page asks for a store that has gone several times a second, and a search lists the whole folder
 
 
 class Library:
@@ -19,6 +22,7 @@ class Library:
         self._catalogue, self.live = Catalogue(folder), live
         self.folder = self._catalogue.folder
         self._kept = lru_cache(KEPT_OPEN)(self._read)  # opening a store costs more than reading a slice
+        self._sought = lru_cache(KEPT_OPEN)(self._seek)
 
     def volumes(self) -> list[dict[str, Any]]:
         """The fields of a `volume` message for each store, newest first. An open one lacks what has not come yet."""
@@ -26,22 +30,44 @@ class Library:
         for path, volume in (self.live.unfinished() if self.live else {}).items():
             count = max(volume.store.attributes["count"] or 0, volume.store.extent)
             so_far = {"count": count, "missing": count - len(volume.store.held())}
-            current[path] = summary(path, volume.store.attributes) | so_far
-        return [current.get(fields["path"], fields) for fields in self._catalogue.volumes()]
+            current[path, volume.store.uid] = summary(path, volume.store.attributes) | so_far
+        return [current.get((fields["path"], fields["uid"]), fields) for fields in self._catalogue.volumes()]
 
-    def open(self, path: str) -> StoredVolume:
-        """The store at this path in the folder, current to the frame. Raises NotThereError."""
-        if self.live and (volume := self.live.unfinished().get(path)):
-            return volume.store
+    def open(self, path: str, uid: str | None = None) -> StoredVolume:
+        """The store at `path` or, given a `uid`, that very store wherever in the folder it now is.
+
+        It is current to the frame. Raises NotThereError, or InputError for a store that cannot be read.
+        """
+        fault: Exception = NotThereError("It is no longer in the folder.")
         try:
-            version = self._catalogue.version(path)
+            if (store := self._at(path)).uid == (uid or store.uid):
+                return store
+            fault = NotThereError("It is no longer in the folder. Another scan now has its name.")
+        except InputError as error:
+            fault = error
         except LookupError:
-            raise NotThereError(GONE) from None
-        store = self._kept(path, version)
-        return self._read(path, version) if store.attributes["state"] == "open" else store
+            pass
+        if uid and (moved := self._sought(uid, time.monotonic() // SEARCH_S)):
+            with suppress(LookupError):
+                if (store := self._at(moved)).uid == uid:
+                    return store
+        raise fault
 
     def path_of(self, store: StoredVolume) -> str:
         return store.path.relative_to(self.folder).as_posix()
 
+    def _at(self, path: str) -> StoredVolume:
+        version = self._catalogue.version(path)
+        if self.live and (volume := self.live.unfinished().get(path)):
+            return volume.store
+        store = self._kept(path, version)
+        return self._read(path, version) if store.attributes["state"] == "open" else store
+
     def _read(self, path: str, _: Version) -> StoredVolume:
-        return StoredVolume(self.folder / path)
+        try:
+            return StoredVolume(self.folder / path)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}") from None
+
+    def _seek(self, uid: str, _: float) -> str | None:
+        return next((fields["path"] for fields in self._catalogue.volumes() if fields["uid"] == uid), None)

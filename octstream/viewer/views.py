@@ -1,114 +1,158 @@
-"""A store's slices and maps for the page. Pixels go as they are stored, so that the browser does the drawing."""
+"""What the page is told of a volume, and given of a slice. Pixels go as they are stored: the browser draws them."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 import numpy as np
-from starlette.responses import Response
 
-from octstream.measure import maps
-from octstream.prepare.bscan import decode
+from octstream.measure.display import BSCAN, Stretch, sample
+from octstream.model.outputs import OUTPUTS
+from octstream.model.scan import Acquisition
 from octstream.store.chunks import DamagedError
 from octstream.store.layout import ABSENT, ENHANCED
 from octstream.store.reader import StoredVolume
+from octstream.viewer.live import Aim
 
 BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
-SAMPLE_SIDE = 256
-BLACK, WHITE = 20, 99.9  # percentiles of a raw frame; the first lies within the noise
-MAP_COLUMNS = 512
-ROWS_BYTES, MAX_ROWS = 8 * 2**20, 64  # the most that one request for map rows reads
+DRAWN = ("enhanced", "boundaries", "confidence", "fluid")  # of a slice's outputs
+
+if not hasattr(StoredVolume, "label_names"):  # TEMP: until the store has them
+    StoredVolume.label_names = StoredVolume.verify = lambda self: []
+Fields, Planes = dict[str, Any], dict[str, np.ndarray]
 
 
-def describe(store: StoredVolume) -> dict[str, Any]:
-    """`states` has a digit for each slice, as in the store's `state`."""
-    attributes, states = store.attributes, store.state
+def spacing_um(store: StoredVolume) -> tuple[float | None, float | None, float | None]:
+    """Unknown, where what was declared cannot be true of the retina."""
+    return (None, None, None) if store.attributes.get("false_spacing") else store.spacing_um
+
+
+def describe(store: StoredVolume) -> Fields:
+    """`states` has a digit for each slice, as in the store's `state`. `flagged` has runs, as [first, last]."""
+    attributes: Mapping[str, Any] = store.attributes
+    states = store.state
     if attributes["state"] == "open":  # its arrays are longer than the scan, where the scanner gave no count
         states = states[: max(attributes["count"] or 0, len(states.tobytes().rstrip(b"\0")))]
-    depth, width = store.frame_shape
-    return {key: attributes[key] for key in ("volume", "state", "sealed", "created", "method")} | {
-        "path": store.path.name,
-        "depth": depth,
-        "width": width * store.acquisition.upsample,
-        "upsample": store.acquisition.upsample,
-        "dtype": store.dtype.name,
-        "spacing_um": store.spacing_um,
-        "pattern": store.acquisition.pattern,
-        "states": (states + ord("0")).tobytes().decode(),
+    kept = "uid", "volume", "state", "sealed", "expected", "created", "method", "segmenter", "verdict"
+    warnings = [*attributes.get("doubts", ()), *attributes.get("warnings", ()), attributes.get("false_spacing")]
+    if attributes.get("open_ended"):
+        warnings.append("the scanner gave neither a count nor an end, so its last frames may be missing")
+    if lost := attributes.get("missing_repeats"):
+        warnings.append(f"{lost:,} of its repeated frames did not come")
+    return (
+        {key: attributes.get(key) for key in kept}
+        | _geometry(store.frame_shape, store.dtype, store.acquisition)
+        | {
+            "spacing_um": spacing_um(store),
+            "states": (states + ord("0")).tobytes().decode(),
+            "flagged": {reason: _runs(indices) for reason, indices in (attributes.get("flagged") or {}).items()},
+            "warnings": list(filter(None, warnings)),
+            "outputs": list(store.outputs),
+            "masks": store.label_names(),
+        }
+    )
+
+
+def masks_stamp(store: StoredVolume) -> list[int]:
+    """Changes when a service writes a slice of its labels."""
+    return [(store.path / "labels" / name / "0").stat().st_mtime_ns for name in store.label_names()]
+
+
+def describe_aim(aim: Aim) -> Fields:
+    """As `describe`, with the figures to aim by."""
+    geometry = _geometry(aim.raw.shape, aim.raw.dtype, aim.acquisition)
+    return (
+        geometry
+        | {key: aim.slice.notes.get(key) for key in ("signal_db", "retina_row")}
+        | {"uid": f"aim {geometry} {aim.volume}", "volume": aim.volume, "outputs": list(OUTPUTS), "masks": []}
+    )
+
+
+def _geometry(shape: Sequence[int], dtype: np.dtype, acquisition: Acquisition) -> Fields:
+    return {key: getattr(acquisition, key) for key in ("upsample", "pattern", "eye", "headings")} | {
+        "depth": shape[0],
+        "width": shape[1] * acquisition.upsample,
+        "dtype": dtype.name,
+        "spacing_um": acquisition.output_spacing_um,
     }
 
 
-def bscan(store: StoredVolume, index: int, *, fit: bool, guess_scale: bool) -> Response:
-    """Whatever there is of a slice and, with `fit`, a display window that suits it."""
-    state = int(store.state[index])
-    fields: dict[str, Any] = {"index": index, "state": state}
-    planes = {}
-    if state != ABSENT:
-        planes["raw"] = store.plane("raw/0", index)
-        if fit:
-            fields["window"] = window(planes["raw"], store, guess_scale)
-    if state == ENHANCED:
-        planes |= {"enhanced": store.plane("0", index), "boundaries": store.plane("boundaries", index)}
-    return _packed(fields, planes)
+def _runs(indices: Sequence[int]) -> list[tuple[int, int]]:
+    groups = (list(run) for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0]))
+    return [(run[0][1], run[-1][1]) for run in groups]
 
 
-def window(frame: np.ndarray, store: StoredVolume, guess_scale: bool) -> dict[str, Any] | None:
+def raw_plane(store: StoredVolume, index: int) -> np.ndarray:
+    """A slice's frame, turned the way of its enhanced image."""
+    from octstream.prepare.sweeps import is_backward
+
+    frame = store.plane("raw/0", index)
+    return frame[:, ::-1] if is_backward(store, store.acquisition, index) else frame
+
+
+def stored_slice(store: StoredVolume, index: int) -> tuple[Fields, Planes]:
+    """Whatever there is of a slice. What is damaged is named, and does not keep the rest from being shown."""
+    state, planes, labels, damaged, notes = int(store.state[index]), {}, {}, [], {}
+    outputs = [name for name in DRAWN if name in store.outputs and state == ENHANCED]
+    for name in ["raw"] * (state != ABSENT) + outputs:
+        try:
+            planes[name] = raw_plane(store, index) if name == "raw" else store.plane(OUTPUTS[name].node, index)
+        except DamagedError:
+            damaged.append(name)
+    if "confidence" in damaged:  # or every boundary would look sure
+        planes.pop("boundaries", None)
+    for name in store.label_names():
+        try:
+            labels[name] = store.read_labels(name, index)
+        except DamagedError:
+            damaged.append(name)
+    with suppress(DamagedError):  # the volume's verdict still has the reasons
+        notes = store.notes(index) if state == ENHANCED else {}
+    fields, planes = _with_masks(planes, labels, notes)
+    return fields | {"index": index, "key": index, "state": state, "damaged": damaged}, planes
+
+
+def aimed_slice(aim: Aim) -> tuple[Fields, Planes]:
+    planes = {name: array for name, array in aim.slice.arrays().items() if name in DRAWN}
+    fields, planes = _with_masks(planes | {"raw": aim.raw}, {}, aim.slice.notes)
+    return fields | {"aim": describe_aim(aim), "key": aim.time, "damaged": []}, planes
+
+
+def _with_masks(
+    planes: Planes, labels: Mapping[str, np.ndarray | None], notes: Mapping[str, Any]
+) -> tuple[Fields, Planes]:
+    """Of a mask, only the rows from its first label to its last are sent."""
+    masks: list[Fields] = []
+    for name, mask in {"fluid": planes.pop("fluid", None), **labels}.items():
+        if mask is not None and (rows := np.flatnonzero(mask.any(axis=1))).size:
+            planes[array := f"mask{len(masks)}"] = mask[rows[0] : rows[-1] + 1]
+            masks.append({"name": name, "array": array, "top": int(rows[0])})
+    return {"masks": masks, "flags": notes.get("flags", []), "segmenter_failed": "segmenter_failed" in notes}, planes
+
+
+def window(frame: np.ndarray, declared: Acquisition, *, guess_scale: bool) -> Fields | None:
     """The values to show as black and white, and whether to take logarithms between. None for a blank frame."""
-    declared = store.acquisition
-    sample = frame[:: math.ceil(frame.shape[0] / SAMPLE_SIDE), :: math.ceil(frame.shape[1] / SAMPLE_SIDE)]
-    low, high = declared.range or (-1e36, 1e36)
-    values = sample.astype(float)
-    values = values[(low <= values) & (values <= high)]
-    if not values.size or values.min() == values.max():
+    stretch = Stretch.of(frame, BSCAN, within=declared.range, log=declared.scale == "linear")
+    if stretch.flat:
         return None
-    linear = (
-        declared.scale == "linear" if declared.scale or not guess_scale else decode(sample, declared).encoding.linear
-    )
-    if linear := bool(linear and values.max() > 0):
-        values = values[values > 0]
-    low, high = np.percentile(values, (BLACK, WHITE))
-    if low == high:
-        low, high = values.min(), values.max()
-    return (
-        {"low": low, "high": high, "log": linear, "settled": bool(declared.scale or guess_scale)}
-        if low < high
-        else None
-    )
+    if guess_scale and not declared.scale and looks_linear(frame):
+        stretch = Stretch.of(frame, BSCAN, within=declared.range, log=True)
+    return asdict(stretch) | {"settled": bool(declared.scale or guess_scale)}
 
 
-def map_rows(store: StoredVolume, indices: Sequence[int]) -> Response:
-    """For the first few of these slices, a row of the en face projection and one of each thickness map."""
-    depth, width = store.frame_shape[0], store.frame_shape[1] * store.acquisition.upsample
-    plane_bytes = depth * width * store.dtype.itemsize
-    indices = list(indices[: min(max(ROWS_BYTES // plane_bytes, 1), MAX_ROWS)])
-    states, count = store.state[indices].tolist(), min(width, MAP_COLUMNS)
-    columns = ((np.arange(count) + 0.5) * width / count).astype(int)
-    means = np.full((len(indices), count), np.nan, np.float32)
-    boundaries = np.full((8, len(indices), count), np.nan, np.float32)
-    for row, (index, state) in enumerate(zip(indices, states, strict=True)):
-        with suppress(DamagedError):  # the row stays blank, and the slice itself shows the cause
-            if state == ENHANCED:
-                means[row] = _mean(store.plane("0", index))[columns]
-                boundaries[:, row] = store.plane("boundaries", index)[:, columns]
-            elif state != ABSENT:
-                means[row] = _mean(store.plane("raw/0", index))[columns // store.acquisition.upsample]
-    spans = {name: maps.thickness(boundaries, name, store.spacing_um[1]) for name in maps.SPANS}
-    return _packed({"slices": indices, "states": states, "read": plane_bytes * len(indices)}, {"enface": means} | spans)
+def looks_linear(frame: np.ndarray) -> bool:
+    from octstream.prepare.bscan import decode
+
+    return bool(decode(sample(frame), Acquisition()).encoding.linear)
 
 
-def _mean(plane: np.ndarray) -> np.ndarray:
-    """Of each A-scan. Sums of integers are several times faster than sums of floats."""
-    small = plane.dtype.kind != "f" and plane.dtype.itemsize <= 2
-    with np.errstate(all="ignore"):
-        return (plane.sum(axis=0, dtype=np.int32 if small else np.float32) / len(plane)).astype(np.float32)
-
-
-def _packed(fields: Mapping[str, Any], planes: Mapping[str, np.ndarray]) -> Response:
+def packed(fields: Mapping[str, Any], planes: Mapping[str, np.ndarray]) -> bytes:
     """A header's length as a uint32, the header in JSON, and its arrays in order, each on a multiple of 8 bytes."""
     arrays = {
-        name: np.ascontiguousarray(plane, plane.dtype if plane.dtype.name in BROWSER_TYPES else float)
+        name: np.ascontiguousarray(plane, plane.dtype.name if plane.dtype.name in BROWSER_TYPES else float)
         for name, plane in planes.items()
     }
     listed = [{"name": name, "dtype": array.dtype.name, "shape": array.shape} for name, array in arrays.items()]
@@ -116,4 +160,4 @@ def _packed(fields: Mapping[str, Any], planes: Mapping[str, np.ndarray]) -> Resp
     parts: list[Any] = [len(header).to_bytes(4, "little"), header, bytes(-(4 + len(header)) % 8)]
     for array in arrays.values():
         parts += [array.data, bytes(-array.nbytes % 8)]
-    return Response(b"".join(parts), media_type="application/octet-stream")
+    return b"".join(parts)

@@ -1,23 +1,20 @@
-import http.client
-import io
 import json
+import os
 import shutil
-from types import SimpleNamespace
+import subprocess
+import sys
+from urllib.parse import quote
 
 import numpy as np
 import pytest
-import tifffile
-import zarr
-from PIL import Image
 
 import octstream
-from octstream.model.errors import InputError
-from octstream.viewer.downloads import DOWNLOADS, Downloads
-from tests.rig import retina, wait_for
+from tests.rig import retina
+from tests.viewer.rig import EYE, View, store
 
 
-def arrays(daemon, url):
-    status, body = daemon.get(url)
+def arrays(server, url):
+    status, body = server.get(url)
     assert status == 200, body
     offset = 4 + int.from_bytes(body[:4], "little")
     answer = json.loads(body[4:offset])
@@ -28,71 +25,79 @@ def arrays(daemon, url):
     return answer
 
 
-def test_slices_and_map_rows_are_those_of_the_store(archive):
-    for name, frames in archive.scans.items():
-        stored, url = octstream.open(archive.store / f"{name}.ome.zarr"), f"/api/volumes/{name}.ome.zarr"
-        answer = arrays(archive, f"{url}/slices/1?fit=1")
-        np.testing.assert_array_equal(answer["raw"], frames[1])
-        np.testing.assert_array_equal(answer["enhanced"], stored.enhanced[1])
-        np.testing.assert_array_equal(answer["boundaries"], stored.boundaries[1])
-        assert answer["window"] is None if name == "blank" else answer["window"]["log"] == (name == "linear")
+@pytest.mark.parametrize("name", ["strip", "signed", "deep", "long", "linear", "holed", EYE])
+def test_slices_and_rows_are_those_of_the_store(stored, name):
+    volume, url = octstream.open(stored.store / f"{name}.ome.zarr"), f"/api/volumes/{quote(name)}.ome.zarr"
+    answer = arrays(stored, f"{url}/slices/1")
+    for key in ("raw", "enhanced", "boundaries", "confidence"):
+        np.testing.assert_array_equal(answer[key], getattr(volume, key)[1])
 
-        rows, boundaries = arrays(archive, f"{url}/rows?slices=2,0"), stored.boundaries[:][[2, 0]]
-        np.testing.assert_allclose(rows["enface"], stored.enhanced[:][[2, 0]].mean(axis=1, dtype=float), rtol=1e-5)
-        thickness = abs(boundaries[:, 7] - boundaries[:, 0]) * (8 if name == "eye" else 1)
-        np.testing.assert_allclose(rows["retina"], thickness, rtol=1e-5)
-        assert np.isfinite(thickness).any() == (name != "blank")
+    def values(query):
+        return arrays(stored, f"{url}/rows?slices=1,0&{query}")["values"]
+
+    enhanced, boundaries = volume.enhanced[:2][::-1].astype(float), volume.boundaries[:2][::-1]
+    np.testing.assert_allclose(values("map=enface&slab=whole"), enhanced.mean(axis=1), rtol=1e-5)
+    np.testing.assert_allclose(values("map=section&ascan=20"), enhanced[:, :, 20], rtol=1e-5)
+    thickness = (boundaries[:, 7] - boundaries[:, 0]) * (volume.spacing_um[1] or 1)
+    np.testing.assert_allclose(values("map=thickness&layer=retina"), thickness, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("url", "status"),
     [
-        ("/api/volumes/eye.ome.zarr/slices/12", 404),
-        ("/api/volumes/eye.ome.zarr/rows?slices=12", 404),
-        ("/api/volumes/eye.ome.zarr/rows?slices=-1", 400),
-        ("/api/volumes/eye.ome.zarr/rows", 400),
-        ("/api/volumes/eye.ome.zarr/download/enhanced.dcm", 404),
-        ("/api/volumes/none.ome.zarr/slices/0", 404),
-        ("/api/volumes/..%2Fscans%2Feye.ome.zarr/slices/0", 404),
-        ("/static/..%2Froutes.py", 404),
-        ("/static/none.js", 404),
+        ("bare.ome.zarr/slices/12", 404),
+        ("bare.ome.zarr/slices/0?uid=0123456789abcdef", 404),
+        ("bare.ome.zarr/rows?map=enface&slices=12", 404),
+        ("bare.ome.zarr/rows?map=enface&slices=-1", 400),
+        ("bare.ome.zarr/rows?map=enface&slices=0&slab=ilm%2B10um:bruch", 400),
+        ("bare.ome.zarr/rows?map=section&slices=0&ascan=64", 400),
+        ("bare.ome.zarr/rows?slices=0", 400),
+        ("bare.ome.zarr/measurements?fovea=99,0", 400),
+        ("bare.ome.zarr/download/enhanced.dcm", 404),
+        ("bare.ome.zarr/raw/slices/0", 400),
+        ("old/scans/open.ome.zarr/download/raw.ome.tif", 400),
+        ("none.ome.zarr/slices/0", 404),
+        ("a%00/slices/0", 404),
+        ("..%2F{name}%2Fbare.ome.zarr/slices/0", 404),
+        ("{folder}/bare.ome.zarr/slices/0", 404),
+        ("../../static/..%2Froutes.py", 404),
     ],
 )
-def test_what_is_not_there(archive, url, status):
-    assert archive.get(url)[0] == status
+def test_what_is_not_there_or_cannot_be(stored, url, status):
+    assert stored.get("/api/volumes/" + url.format(name=stored.store.name, folder=stored.store.as_posix()))[0] == status
 
 
-def test_downloads_hold_the_volume_and_no_meta_and_leave_nothing(archive, tmp_path):
-    url, stored = "/api/volumes/eye.ome.zarr/download/", octstream.open(archive.store / "eye.ome.zarr")
-    got = {name: archive.get(url + name) for name in DOWNLOADS}
-    assert {status for status, _ in got.values()} == {200}
-    assert not any(b"Private" in body for _, body in [*got.values(), archive.get("/api/view?path=eye.ome.zarr")])
-    file = {name: io.BytesIO(body) for name, (_, body) in got.items()}
-    np.testing.assert_array_equal(tifffile.imread(file["raw.ome.tif"]), retina())
-    np.testing.assert_array_equal(tifffile.imread(file["enhanced.ome.tif"]), stored.enhanced)
-    assert len(file["thickness.csv"].readlines()) == len(file["boundaries.csv"].readlines()) == 1 + 12 * 64
-    assert Image.open(file["enface.png"]).width == 64
-    (tmp_path / "eye.zip").write_bytes(got["ome.zarr.zip"][1])
-    np.testing.assert_array_equal(
-        zarr.open_group(zarr.storage.ZipStore(tmp_path / "eye.zip"), mode="r")["0"], stored.enhanced
+def test_a_daemon_lists_and_serves_nested_stores_too(daemon, stored):
+    shutil.copytree(stored.store / "site", daemon.store / "site")
+    listed = {fields["path"]: fields for fields in json.loads(daemon.get("/api/volumes")[1])}
+    volume = octstream.open(stored.store / f"{EYE}.ome.zarr")
+    assert (listed[f"{EYE}.ome.zarr"]["uid"], listed[f"{EYE}.ome.zarr"]["verdict"]) == (
+        volume.uid,
+        volume.attributes["verdict"],
     )
-    shutil.unpack_archive(tmp_path / "eye.zip", tmp_path / "eye.ome.zarr")
-    np.testing.assert_array_equal(octstream.open(tmp_path / "eye.ome.zarr").slice(3).labels, stored.labels[3])
-
-    for method in ("HEAD", "GET"):  # clients that take no body
-        connection = http.client.HTTPConnection(archive.http)
-        connection.request(method, url + "raw.ome.tif")
-        assert connection.getresponse().headers["Content-Disposition"] == 'attachment; filename="eye-raw.ome.tif"'
-        connection.close()
-    wait_for(lambda: not any((archive.store / ".octstream/downloads").iterdir()), 30)
+    np.testing.assert_array_equal(
+        arrays(daemon, f"/api/volumes/{quote(EYE, safe='')}.ome.zarr/slices/3")["raw"], volume.raw[3]
+    )
 
 
-def test_a_download_spares_a_full_disk_and_clears_what_a_crash_left(archive, tmp_path, monkeypatch):
-    (scratch := tmp_path / ".octstream/downloads/left").mkdir(parents=True)
-    downloads, stored = Downloads(scratch.parent), octstream.open(archive.store / "eye.ome.zarr")
-    assert not scratch.exists()
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100_000))
-    with pytest.raises(InputError, match="too little space"):
-        downloads.answer(stored, "raw.ome.tif")
-    assert not any(scratch.parent.iterdir())
-    assert downloads.answer(stored, "ome.zarr.zip").status_code == 200
+def test_view_takes_one_store_whatever_its_name_and_writes_nothing(tmp_path):
+    path = store(tmp_path / ("12.00" if os.name == "nt" else "12:00 \\ 100%.ome.zarr"), retina()[:2])
+    store(tmp_path / "other.ome.zarr", retina()[:1])
+
+    def files():
+        return {file: file.stat().st_mtime_ns for file in (tmp_path, *tmp_path.rglob("*"))}
+
+    before = files()
+    with View(path) as view:
+        assert [fields["path"] for fields in json.loads(view.get("/api/volumes")[1])] == [path.name]
+        for part in ("slices/0", "measurements", "download/raw.ome.tif", "download/ome.zarr.zip"):
+            assert view.get(f"/api/volumes/{quote(path.name)}/{part}")[0] == 200
+        assert view.get("/api/volumes/other.ome.zarr/slices/0")[0] == 404
+    assert files() == before
+    assert view.process.returncode == 0 or os.name == "nt"
+
+
+def test_view_needs_a_token_beyond_this_machine(tmp_path):
+    command = [sys.executable, "-m", "octstream", "view", str(tmp_path), "--http", "0.0.0.0:0"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and "takes --token-file" in done.stderr

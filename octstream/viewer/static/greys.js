@@ -1,55 +1,70 @@
 // From pixels of any type to grey, through a display window that stays put while slices go by.
+//
+// The server fits a window to a slice when it is asked to. The median of those serves the volume, so that neither
+// a blink nor a frame of noise decides it. A slice that would be burnt white gets its own.
 
-import { clamp, opaque, paint } from "./page.js";
+import { clamp, paint, rgba } from "./page.js";
 
-const TOLERANCE = 0.15; // of the window's width: a new volume that fits this well keeps the old window
-const BURNT = 0.03; // share of pixels above white that asks for a new window
+const TOLERANCE = 0.15; // of the window's width: one that fits this well is kept
+const BURNT = 0.02; // share of pixels above white
+const FEWEST_VOTES = 3;
+const MOST_VOTES = 9;
 const REFIT_MS = 1000;
 
 export class Greys {
   brightness = 0; // −0.5 to 0.5 of the window
   contrast = 0; // −1 to 1
   #window = null;
-  #wanted = "near"; // "near" keeps a window that is close to the new one, and "exact" does not
+  #usual = null;
+  #votes = new Map(); // by slice
   #fitted = -Infinity;
 
   get wantsFit() {
-    return Boolean(this.#wanted);
+    return this.#votes.size < FEWEST_VOTES || this.#window !== this.#usual || performance.now() - this.#fitted > REFIT_MS;
   }
 
-  refit(how = "near") {
-    this.#wanted = how;
+  /** For another volume, which keeps the window only if it suits. With `exact`, it does not. */
+  forget(exact = false) {
+    this.#votes.clear();
+    if (exact) this.#usual = null;
   }
 
-  /** Take the window that came with a slice, or see whether the slice needs one. Returns true if it does. */
-  consider({ window: fresh, raw }) {
-    const old = this.#window;
-    if (fresh) {
-      const scale = fresh.log ? Math.log : Number;
-      const slack = TOLERANCE * (scale(fresh.high) - scale(fresh.low));
-      const isNear = (end) => Math.abs(scale(old[end]) - scale(fresh[end])) < slack;
-      const keep = this.#wanted === "near" && old?.log === fresh.log && isNear("low") && isNear("high");
-      if (!keep) this.#window = fresh;
-      this.#wanted = fresh.settled ? null : "near";
+  /** Choose the window for a slice. Returns false if that needs a fit, and none came with it. */
+  consider({ window: own, raw, flags, key }) {
+    if (!raw) return true;
+    if (own?.settled && !flags.some((flag) => ["blink", "no_retina"].includes(flag))) {
+      this.#votes.delete(key);
+      this.#votes = new Map([...this.#votes.set(key, own)].slice(-MOST_VOTES));
       this.#fitted = performance.now();
-    } else if (raw && old && !this.#wanted && performance.now() - this.#fitted > REFIT_MS) {
-      // The window may have come from a blink. It is only ever found too dark, so it cannot swing to and fro.
-      let [burnt, seen] = [0, 0];
-      for (let n = 0; n < raw.values.length; n += 97, seen++) burnt += raw.values[n] > old.high;
-      if (burnt > BURNT * seen) return Boolean((this.#wanted = "near"));
     }
-    return false;
+    const votes = [...this.#votes.values()].sort((one, other) => one.high - other.high);
+    const median = votes[(votes.length - 1) >> 1] ?? own ?? this.#usual;
+    if (!this.#usual || !isNear(this.#usual, median)) this.#usual = median;
+    const isBurnt = this.#usual && burntShare(raw.values, this.#usual) > BURNT;
+    if (isBurnt && own === undefined) return false;
+    this.#window = (isBurnt && own) || this.#usual;
+    return true;
   }
 
-  draw(canvas, { values, rows, columns }) {
+  /** From a value to its pixel. NaN is black. */
+  shader() {
     const { low, high, log } = this.#window ?? { low: 0, high: 255, log: false };
     const [black, white] = log ? [Math.log(low), Math.log(high)] : [low, high];
     const gain = (255 * 4 ** this.contrast) / (white - black);
     const middle = (black + white) / 2 - this.brightness * (white - black);
-    const grey = (value) => {
-      const level = clamp(((log ? Math.log(value) : value) - middle) * gain + 128, 0, 255) | 0; // NaN is black
-      return opaque(level, level, level);
+    return (value) => {
+      const level = clamp(((log ? Math.log(value) : value) - middle) * gain + 128, 0, 255) | 0;
+      return rgba(level, level, level);
     };
+  }
+
+  /** Changes whenever `shader` does. */
+  get stamp() {
+    return JSON.stringify([this.#window, this.brightness, this.contrast]);
+  }
+
+  draw(canvas, { values, rows, columns }) {
+    const grey = this.shader();
     paint(canvas, columns, rows, (pixels) => {
       if (values.BYTES_PER_ELEMENT > 2) {
         for (let n = 0; n < pixels.length; n++) pixels[n] = grey(values[n]);
@@ -60,4 +75,16 @@ export class Greys {
       for (let n = 0; n < pixels.length; n++) pixels[n] = table[values[n] & (table.length - 1)];
     });
   }
+}
+
+function isNear(one, other) {
+  const scale = other.log ? Math.log : Number;
+  const slack = TOLERANCE * (scale(other.high) - scale(other.low));
+  return one.log === other.log && ["low", "high"].every((end) => Math.abs(scale(one[end]) - scale(other[end])) < slack);
+}
+
+function burntShare(values, { high }) {
+  let [burnt, seen] = [0, 0];
+  for (let n = 0; n < values.length; n += 13, seen++) burnt += values[n] > high;
+  return burnt / seen;
 }

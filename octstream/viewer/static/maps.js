@@ -1,190 +1,215 @@
-// The en face projection and the thickness map: a row for each slice, fetched once and kept.
+// The en face image and the thickness map, with the cursor, the reading under it, and the grid.
 
-import { getArrays, volumeUrl } from "./daemon.js";
+import { Fundus } from "./fundus.js";
+import { onArrows, onGestures, within } from "./gestures.js";
+import { drawGrid } from "./numbers.js";
 import {
-  $, ABSENT, ENHANCED, RAW, clamp, colour, element, identity, onDrag, onNextFrame, opaque, paint, say, surface,
+  $, clamp, colour, element, figure, isPressed, onNextFrame, onToggle, paint, rgba, say, setup, surface, trace, write,
 } from "./page.js";
+import { Rows } from "./rows.js";
 
-const MAX_ROWS = 512; // a longer volume is shown by every second slice, or fourth, and so on
-const ASKED_ROWS = 64;
-const LEADING_SLICES = 8; // the newest raw slices are about to be enhanced, and are not worth fetching twice
 const SAMPLES = 8000;
-const NAMES = { retina: "Retina", gcl_ipl: "GCL+IPL", onl_is: "ONL+IS" };
-const GREYS = Uint32Array.from({ length: 256 }, (_, level) => opaque(level, level, level));
+const GREYS = Uint32Array.from({ length: 256 }, (_, level) => rgba(level, level, level));
+const DOUBTFUL = Uint32Array.from({ length: 256 }, (_, level) => rgba(...Array(3).fill(70 + (level >> 2))));
+const CUSTOM = "custom";
 
 export class Maps {
-  #volume = null;
-  #index = null;
-  #rows = new Map(); // by slice: {version, enface, and each span}
+  redraw = onNextFrame(() => this.#draw());
+  rows = { thickness: new Rows(() => this.#repaint("thickness")), enface: new Rows(() => this.#repaint("enface")) };
   #pictures = { enface: element("canvas"), thickness: element("canvas") };
-  #colours = GREYS;
-  #stale = true;
+  #stale = new Set();
+  #blank = {};
+  #volume = null;
+  #cursor = {};
   #pointer = null;
-  #redraw = onNextFrame(() => this.#draw());
+  #colours = GREYS;
+  #numbers;
 
-  constructor(onPick) {
-    for (const id of Object.keys(this.#pictures)) {
-      new ResizeObserver(this.#redraw).observe($(id));
-      onDrag($(id), (event) => this.#volume?.states && onPick(this.#under(event).index));
+  constructor(numbers, onPick, onChoice) {
+    this.#numbers = numbers;
+    for (const id of Object.keys(this.rows)) {
+      const canvas = $(id);
+      new ResizeObserver(this.redraw).observe(canvas);
+      const under = (point) => this.#volume && new Fundus(this.#volume, canvas).under(point);
+      onGestures(canvas, {
+        tap: (point) => under(point)?.isOnMap && onPick(under(point)),
+        drag: (point, _, start) => under(start)?.isOnMap && onPick(under(point)),
+      });
+      onArrows(canvas, (way) => {
+        if (!this.#volume) return;
+        const [ascans, slices] = new Fundus(this.#volume, canvas).turn(way);
+        this.#pointer = null;
+        onPick({ ascan: this.#cursor.ascan + ascans * ascanStep(this.#volume), index: this.#cursor.index + slices });
+      });
+      canvas.addEventListener("pointermove", (event) => event.pointerType === "touch" || this.#point(under(within(canvas, event))));
+      canvas.addEventListener("pointerleave", () => this.#point(null));
     }
-    $("thickness").addEventListener("pointermove", (event) => this.#point(event));
-    $("thickness").addEventListener("pointerleave", () => this.#point(null));
-    $("span").onchange = () => this.#repaint();
+    document.querySelector("aside").addEventListener("change", onChoice);
+    onToggle($("gridded"), this.redraw);
   }
 
-  setUp({ spans, colours }) {
-    const chosen = $("span").value || "retina";
-    $("span").replaceChildren(...spans.map((span) => new Option(NAMES[span] ?? span.toUpperCase(), span)));
-    $("span").value = chosen;
+  setUp() {
+    const { layers, slabs, boundaries, colours } = setup;
+    offer($("span"), { ...layers, fluid: "Fluid" }, "retina");
+    offer($("slab"), { ...slabs, [CUSTOM]: "Between…" }, Object.keys(slabs)[0]);
+    offer($("top"), boundaries, Object.keys(boundaries)[0]);
+    offer($("bottom"), boundaries, Object.keys(boundaries).at(-1));
     $("ramp").style.background = `linear-gradient(90deg, ${colours.map((rgb) => `rgb(${rgb})`)})`;
     this.#colours = GREYS.map((_, level) => {
       const place = (level / 255) * (colours.length - 1);
       const [below, above] = [colours[Math.floor(place)], colours[Math.ceil(place)]];
-      return opaque(...below.map((channel, n) => channel + (above[n] - channel) * (place % 1)));
+      return rgba(...below.map((channel, n) => channel + (above[n] - channel) * (place % 1)));
     });
   }
 
-  /** Returns whether there may be rows to fetch. */
-  show(volume, index) {
-    const old = this.#volume;
-    const isNew = identity(volume) !== identity(old);
-    if (isNew) this.#rows = new Map();
-    if (isNew || volume?.states.length !== old?.states.length) this.#repaint();
-    if (index !== this.#index) this.#redraw();
-    [this.#volume, this.#index] = [volume, index];
-    return isNew || volume?.states !== old?.states || volume?.state !== old?.state;
-  }
-
-  /** Fetch some of the rows that are wanting. Returns the bytes that the daemon read for them, or null for none. */
-  async fill() {
-    const [volume, rows] = [this.#volume, this.#rows];
-    if (!volume) return null;
-    // A late neighbour can change a slice between two looks, so each row is fetched again when the volume is done.
-    const version = (state) => `${state} ${volume.state}`;
-    const settled = volume.sealed ? Infinity : volume.states.lastIndexOf(RAW) - LEADING_SLICES;
-    const wanted = this.#sampled().filter((index) => {
-      const state = volume.states[index];
-      if (state === RAW && rows.has(index) && volume.state === "open") return false;
-      return state !== ABSENT && rows.get(index)?.version !== version(state) && (state === ENHANCED || index < settled);
-    });
-    if (!wanted.length) return null;
-    wanted.sort((one, other) => rows.has(one) - rows.has(other));
-    const answer = await getArrays(`${volumeUrl(volume.path)}/rows?slices=${wanted.slice(0, ASKED_ROWS)}`);
-    answer.slices.forEach((index, n) => {
-      const row = { version: version(Math.max(answer.states[n], volume.states[index])) };
-      for (const { name, shape: [, columns] } of answer.arrays) {
-        row[name] = answer[name].values.subarray(n * columns, (n + 1) * columns);
-      }
-      rows.set(index, row);
-    });
-    this.#repaint();
-    return answer.read;
-  }
-
-  get #stride() {
-    return 2 ** Math.max(Math.ceil(Math.log2(this.#volume.states.length / MAX_ROWS)), 0);
-  }
-
-  #sampled() {
-    const stride = this.#stride;
-    return Array.from({ length: Math.ceil(this.#volume.states.length / stride) }, (_, row) => row * stride);
-  }
-
-  #repaint() {
-    this.#stale = true;
-    this.#redraw();
-  }
-
-  /** (width, height) in µm, of a raster whose spacing is known. */
-  #field() {
-    const { width, states, pattern, spacing_um: [between, , across] } = this.#volume;
-    return pattern === "raster" && between && across ? [width * across, states.length * between] : null;
-  }
-
-  /** Where the map lies on its canvas: in proportion if that is known, short of becoming a sliver. */
-  #place({ clientWidth: width, clientHeight: height }) {
-    const field = this.#volume && this.#field();
-    const aspect = field ? clamp(field[0] / field[1], 1 / 3, 3) : width / height;
-    const [across, down] = [Math.min(width, height * aspect), Math.min(height, width / aspect)];
-    return [(width - across) / 2, (height - down) / 2, across, down];
-  }
-
-  #under({ target, offsetX, offsetY }) {
-    const [left, top, across, down] = this.#place(target);
-    const count = this.#volume.states.length;
-    return { index: clamp(Math.floor(((offsetY - top) / down) * count), 0, count - 1), share: (offsetX - left) / across };
+  show(volume, cursor) {
+    const isNew = volume?.uid !== this.#volume?.uid;
+    if (JSON.stringify(cursor) !== JSON.stringify(this.#cursor)) this.redraw();
+    [this.#volume, this.#cursor] = [volume, cursor];
+    $("custom").hidden = $("slab").value !== CUSTOM;
+    for (const unit of $("custom").querySelectorAll("span")) say(unit, this.#unit);
+    const side = (id) => {
+      const offset = $(`${id}-offset`).valueAsNumber;
+      return $(id).value + (offset ? `${offset > 0 ? "+" : ""}${offset}${volume?.spacing_um[1] ? "um" : "px"}` : "");
+    };
+    const slab = $("custom").hidden ? $("slab").value : `${side("top")}:${side("bottom")}`;
+    this.rows.enface.show(volume, { map: "enface", slab }, null);
+    this.rows.thickness.show(volume, { map: "thickness", layer: $("span").value }, cursor.index);
+    if (isNew) this.#point(null);
+    if (isNew) this.#draw(); // at once: what is there is another volume's
   }
 
   get #unit() {
-    return this.#volume.spacing_um[1] ? "µm" : "px";
+    return this.#volume?.spacing_um[1] ? "µm" : "px";
   }
 
-  #point(event) {
-    this.#pointer = event && { target: event.target, offsetX: event.offsetX, offsetY: event.offsetY };
-    let value;
-    if (event && this.#volume) {
-      const { index, share } = this.#under(event);
-      const row = this.#rows.get(index - (index % this.#stride))?.[$("span").value];
-      value = row?.[Math.floor(share * row.length)];
-    }
-    say($("reading"), Number.isFinite(value) ? `${figure(value)} ${this.#unit}` : "");
+  #repaint(id) {
+    this.#stale.add(id);
+    this.redraw();
   }
 
-  #paint() {
-    const rows = this.#volume ? this.#sampled().map((index) => this.#rows.get(index)) : [];
-    paintMap(this.#pictures.enface, rows.map((row) => row?.enface), GREYS);
-    const range = paintMap(this.#pictures.thickness, rows.map((row) => row?.[$("span").value]), this.#colours);
-    say($("thin"), range ? figure(range[0]) : "");
-    say($("thick"), range ? `${figure(range[1])} ${this.#unit}` : "");
+  #point(place) {
+    this.#pointer = place;
+    this.#read();
+  }
+
+  /** Under the pointer, or else at the cursor. It names the slice and A-scan that were sampled. */
+  #read() {
+    const [rows, place] = [this.rows.thickness, this.#pointer?.isOnMap ? this.#pointer : this.#cursor];
+    if (!this.#volume) return say($("reading"), "");
+    const index = rows.get(place.index) ? place.index : place.index - (place.index % rows.stride);
+    const [row, step] = [rows.get(index), ascanStep(this.#volume)];
+    const column = Math.floor(place.ascan / step);
+    const value = row?.values[column];
+    const thickness = Number.isFinite(value) ? `${figure(value)} ${this.#unit}${row.doubtful[column] ? ", doubtful," : ""}` : null;
+    const ascan = Math.min(column * step + (step >> 1), this.#volume.width - 1);
+    say($("reading"), `${thickness ?? (row?.damaged ? "Damaged" : "No value")} at slice ${index}, A-scan ${ascan}`);
+  }
+
+  #paint(id) {
+    const rows = this.rows[id].all;
+    const isGrey = id === "enface";
+    const range = isGrey ? rangeOfMostRows(rows) : rangeOfSureValues(rows, $("span").value === "fluid");
+    const [table, columns] = [isGrey ? GREYS : this.#colours, rows.find((row) => row)?.values.length ?? 1];
+    const [low, high] = range ?? [0, 1];
+    paint(this.#pictures[id], columns, rows.length || 1, (pixels) => {
+      rows.forEach((row, y) => row?.values.forEach((value, x) => {
+        if (!Number.isFinite(value)) return;
+        const level = clamp(((value - low) * 255) / (high - low || 1), 0, 255) | 0;
+        pixels[y * columns + x] = (row.doubtful?.[x] ? DOUBTFUL : table)[level];
+      }));
+    });
+    const isDone = this.#volume?.state !== "open" && rows.some((row) => row);
+    this.#blank[id] = this.rows[id].fault || (!range && isDone ? "No layers were found." : "");
+    if (isGrey) return;
+    say($("thin"), range ? figure(low) : "");
+    say($("thick"), range ? `${figure(high)} ${this.#unit}` : "");
     $("ramp").hidden = !range;
-    let caption = "";
-    if (this.#volume) {
-      const field = this.#field()?.map((side) => figure(side / 1000));
-      const { pattern } = this.#volume;
-      caption = field ? `${field.join(" × ")} mm` : pattern === "raster" ? "not to scale" : `${pattern}: a row a slice`;
-    }
-    say($("field"), caption);
-    this.#point(this.#pointer);
   }
 
   #draw() {
-    if (this.#stale) this.#paint();
-    this.#stale = false;
+    for (const id of this.#stale) this.#paint(id);
+    this.#stale.clear();
+    this.#read();
+    say($("field"), this.#volume ? new Fundus(this.#volume, $("enface")).caption : "");
     for (const [id, picture] of Object.entries(this.#pictures)) {
-      const { context } = surface($(id));
-      const count = this.#volume?.states.length;
-      const [left, top, across, down] = this.#place($(id));
+      const { context, width, height } = surface($(id));
+      $(id).parentElement.dataset.blank = this.#blank[id] ?? "";
+      if (!this.#volume?.states.length || !width || !height) continue;
+      const fundus = new Fundus(this.#volume, $(id));
+      context.save();
       context.fillStyle = "#000";
-      context.fillRect(left, top, across, down);
-      if (!count) continue;
-      context.imageSmoothingEnabled = picture.height > down / 6;
-      context.drawImage(picture, left, top, across, down);
-      if (this.#index === null) continue;
-      const y = Math.round(top + ((this.#index + 0.5) / count) * down);
-      context.fillStyle = "#0008";
-      context.fillRect(left, y - 2, across, 3);
-      context.fillStyle = id === "enface" ? colour("accent") : "#fff";
-      context.fillRect(left, y - 1, across, 1);
+      context.fillRect(...fundus.box);
+      context.beginPath();
+      context.rect(...fundus.box);
+      context.clip();
+
+      context.save();
+      const { a, b, c, d, e, f } = fundus.matrix;
+      context.transform(a, b, c, d, e, f);
+      context.imageSmoothingEnabled = picture.height > Math.hypot(c, d) / 6;
+      context.drawImage(picture, 0, 0, 1, (picture.height * this.rows[id].stride) / this.#volume.states.length);
+      context.restore();
+
+      const hasGrid = id === "thickness" && isPressed("gridded") && fundus.scale && this.#numbers.fovea;
+      const { index, ascan, isSet } = this.#cursor;
+      const ends = [-0.5, this.#volume.width].map((end) => fundus.toScreen(end, index));
+      const [x, y] = fundus.toScreen(ascan, index);
+      // Over the grid, the slice is marked at the map's edges only: its line would strike the numbers out.
+      const along = ends[1].map((value, axis) => Math.sign(value - ends[0][axis]) * 9);
+      const line = hasGrid ? `M${ends[0]}l${along}M${ends[1]}l${along.map((value) => -value)}` : `M${ends[0]}L${ends[1]}`;
+      const ring = isSet ? `M${x - 4} ${y}a4 4 0 1 0 8 0a4 4 0 1 0 -8 0` : "";
+      trace(context, new Path2D(line + ring), id === "enface" ? colour("accent") : "#fff");
+      if (hasGrid) drawGrid(context, fundus, this.#numbers, $("span").value, this.#volume.eye);
+      if (id === "enface" && this.#volume.pattern === "raster") drawSides(context, fundus.box, this.#volume.eye);
+      context.restore();
     }
   }
 }
 
-const figure = (value) => value.toFixed(value < 100 ? 1 : 0);
+/** A map has one column for this many A-scans. */
+export const ascanStep = ({ width }) => Math.ceil(width / setup.map_columns);
 
-/** Paint rows over a range that a few wild values do not decide, and return it. What is not known stays clear. */
-function paintMap(canvas, rows, table) {
+function offer(select, labels, usual) {
+  const chosen = select.value;
+  select.replaceChildren(...Object.entries(labels).map(([value, label]) => new Option(label, value)));
+  select.value = chosen in labels ? chosen : usual;
+}
+
+function drawSides(context, [left, top, across, down], eye) {
+  if (!eye || Math.min(across, down) < 60) return;
+  const [onLeft, onRight] = eye === "OS" ? "NT" : "TN";
+  write(context, "S", left + across / 2, top + 10);
+  write(context, "I", left + across / 2, top + down - 9);
+  write(context, onLeft, left + 9, top + down / 2 - 11);
+  write(context, onRight, left + across - 9, top + down / 2 - 11);
+}
+
+function quantiles(values, ...shares) {
+  const sorted = Float32Array.from(values).filter(Number.isFinite).sort();
+  return sorted.length ? shares.map((share) => sorted[Math.floor(share * (sorted.length - 1))]) : null;
+}
+
+/** Greys that suit most rows, however bright or dark a few are. */
+function rangeOfMostRows(rows) {
+  const ranges = rows.filter(Boolean).map((row) => (row.range ??= quantiles(row.values, 0.01, 0.99))).filter(Boolean);
+  const end = (side, share) => quantiles(ranges.map((range) => range[side]), share)[0];
+  if (!ranges.length) return null;
+  const [low, high] = [end(0, 0.3), end(1, 0.7)];
+  return [low - 0.15 * (high - low), high + 0.15 * (high - low)];
+}
+
+/** Colours that neither doubtful boundaries nor a few wild values decide. Fluid is rare, so all of it counts. */
+function rangeOfSureValues(rows, isFluid) {
   const known = rows.filter(Boolean);
-  const columns = known[0]?.length ?? 1;
+  const columns = known[0]?.values.length ?? 0;
   const stride = Math.ceil((known.length * columns) / SAMPLES) | 1;
-  const sample = [];
-  for (let n = 0; n < known.length * columns; n += stride) sample.push(known[Math.floor(n / columns)][n % columns]);
-  const sorted = Float32Array.from(sample.filter(Number.isFinite)).sort();
-  const [low, high] = [0.005, 0.995].map((share) => sorted[Math.floor(share * sorted.length)]);
-  const gain = 255 / (high - low || 1);
-  paint(canvas, columns, rows.length || 1, (pixels) => {
-    rows.forEach((row, y) => row?.forEach((value, x) => {
-      if (Number.isFinite(value)) pixels[y * columns + x] = table[clamp((value - low) * gain, 0, 255) | 0];
-    }));
-  });
-  return sorted.length ? [low, high] : null;
+  const [sure, all] = [[], []];
+  for (let n = 0; n < known.length * columns; n += stride) {
+    const [row, column] = [known[Math.floor(n / columns)], n % columns];
+    all.push(row.values[column]);
+    if (!row.doubtful[column]) sure.push(row.values[column]);
+  }
+  const shares = isFluid ? [0, 1] : setup.map_percentiles.map((percent) => percent / 100);
+  return quantiles(sure, ...shares) ?? quantiles(all, ...shares);
 }

@@ -1,14 +1,14 @@
-// Requests to the daemon. The routes are in routes.py, and the binary answers in views.py.
+// Requests to the server. The routes are in routes.py, and the binary answers in views.py.
 
-const TIMEOUT_MS = 5000; // for an answer to begin
+const TIMEOUT_MS = 8000; // for an answer to begin
 const BODY_TIMEOUT_MS = 60000;
 const TYPES = {
   uint8: Uint8Array, int8: Int8Array, uint16: Uint16Array, int16: Int16Array,
   uint32: Uint32Array, int32: Int32Array, float32: Float32Array, float64: Float64Array,
 };
 
-/** A request that failed, with the daemon's status and words. The status is 0 if it did not answer. */
-class Failure extends Error {
+/** A request that failed, with the server's status and words. The status is 0 if it did not answer. */
+export class Failure extends Error {
   constructor(status, text) {
     super(text);
     this.status = status;
@@ -48,7 +48,11 @@ export async function getArrays(url) {
   return { ...answer, bytes: buffer.byteLength };
 }
 
-export const volumeUrl = (path) => `api/volumes/${encodeURIComponent(path)}`;
+/** With the store's identity, so that another store at its path is never taken for it. */
+export function volumeUrl({ path, uid }, what, fields = {}) {
+  const place = encodeURIComponent(path.replace(/\p{Surrogate}/gu, "?"));
+  return `api/volumes/${place}/${what}?${new URLSearchParams({ uid, ...fields })}`;
+}
 
 /** Runs `step` again and again while the page can be seen. It returns the milliseconds to rest. */
 export class Loop {
