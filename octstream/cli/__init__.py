@@ -13,6 +13,7 @@ from octstream.cli.evaluate import evaluate
 from octstream.cli.export import export
 from octstream.cli.keys import keys
 from octstream.cli.measure import measure
+from octstream.cli.quality import quality
 from octstream.cli.replay import replay
 from octstream.cli.serve import serve
 from octstream.cli.train import train
@@ -58,4 +59,5 @@ main.add_command(measure)
 main.add_command(batch)
 main.add_command(train)
 main.add_command(evaluate)
+main.add_command(quality)
 main.add_command(bench)

@@ -15,6 +15,7 @@ _LEAST_FOUND = 0.1  # share of the strips that must have a boundary, for a slice
 _EDGE_BANDS = 48  # the frame's edge is two bands, each this part of its depth
 _TISSUE = 0.3  # how bright tissue is at least, from the background at 0 to the brightest at 1
 _AT_EDGE = 1.5  # rows within which a boundary has met the edge, and may lie past it
+_ALIKE = 0.15  # of the contrast
 _LEAST_DB = -20.0  # the signal of a blank frame
 _DIM_GREYS = 40  # in 8 bits. Scanners spread a sound retina over 80 to 200
 _COURSE = 12  # places at which the row of Bruch's membrane is noted
@@ -43,14 +44,14 @@ def slice_figures(window: Window, anatomy: Anatomy, *, segmented: bool = True) -
     }
     moved = False
     if notes["retina_px"]:
-        shadows, width = _shadows(bscan.strips, None, rows, anatomy.boundaries), anatomy.boundaries.shape[1]
+        shadows, width = _shadows(bscan.strips, rows, anatomy.boundaries), anatomy.boundaries.shape[1]
         course = anatomy.boundaries[_BRUCH, width // (2 * _COURSE) :: width // _COURSE][:_COURSE].tolist()
         notes["course"] = [None if math.isnan(row) else round(row * 10) / 10 for row in course]
         notes["shadows"] = motion.packed(shadows)
-        if (before := window.matches.get(-1)) is not None:
-            theirs = _shadows(bscan.strips, before.difference, rows, anatomy.boundaries)
-            jumped = before.trust > 0 and motion.jumped(before.shifts[len(before.shifts) // 2] * rows, thickness)
-            moved = jumped or motion.slipped(*motion.correlations(theirs, shadows))
+        # The slice before shows a retina too, if it is about as bright.
+        if (before := window.matches.get(-1)) is not None and abs(before.offset) < _ALIKE * contrast:
+            left, right = (rows * before.shifts.item(len(before.shifts) * n // 4) for n in (1, 3))
+            moved = motion.jumped((left + right) / 2, thickness) or motion.turned((left - right) / 2, thickness)
     dim = bscan.frame.dtype == np.uint8 and not bscan.encoding.linear and contrast < _DIM_GREYS
     return notes | {"flags": flags(notes, dim=dim, moved=moved, segmented=segmented)}
 
@@ -100,11 +101,8 @@ def _mean(strips: np.ndarray, s: int, start: int, stop: int) -> float:
 
 
 @kernel
-def _shadows(strips: np.ndarray, difference: np.ndarray | None, rows: int, boundaries: np.ndarray) -> np.ndarray:
-    """As int8, how much the outer retina of each strip differs from that around it: mostly by the shadows of vessels.
-
-    With the `difference` to an aligned neighbour, that neighbour's.
-    """
+def _shadows(strips: np.ndarray, rows: int, boundaries: np.ndarray) -> np.ndarray:
+    """As int8, how the outer retina of each strip differs from that around it: mostly by the shadows of vessels."""
     count, depth = strips.shape
     levels, shadows = np.full(count, np.nan), np.zeros(count)
     for s in range(count):
@@ -116,8 +114,6 @@ def _shadows(strips: np.ndarray, difference: np.ndarray | None, rows: int, bound
             start, stop = int(max(min(inner, outer) / rows - 1, 0)), int(min(max(inner, outer) / rows + 2, depth))
             if stop > start:
                 levels[s] = _mean(strips, s, start, stop)
-                if difference is not None:
-                    levels[s] += _mean(difference, s, start, stop)
     for s in range(count):
         total, known = 0.0, 0
         for near in range(max(s - 4, 0), min(s + 5, count)):

@@ -12,8 +12,9 @@ _JUMP = 0.25  # of the retina's thickness, some 70 µm: more than breath and pul
 _SLANT = 2  # strips by which a slanting vessel may move from one slice to the next
 _SAME, _BETTER = 0.55, 0.3  # a correlation that chance does not give, and by how much it must beat that in place
 _FEWEST_STRIPS = 48  # among fewer, chance does give it
-_TORN = 0.45  # of the correlation between the slices on either side
-_BENT, _UNUSUAL = 0.025, 5  # a change of course: as a share of the retina's thickness, and over that nearby
+_ALIKE, _TORN = 0.45, 0.45  # the least correlation on either side, and the share of it that is left at a tear
+_BENT, _TURNED = 0.012, 0.04  # a change of course, and one that only a saccade gives, over the retina's thickness
+_UNUSUAL = 8  # times the change of course on either side. A steady eye gives up to 5
 _NEARBY = 4  # pairs of slices on each side
 
 
@@ -26,12 +27,17 @@ def jumped(rows: Any, thickness: float) -> Any:
     return abs(rows) > _JUMP * thickness
 
 
-def slipped(in_place: Any, shifted: Any) -> Any:
+def turned(rows: Any, thickness: float) -> Any:
+    """A curved retina that moves along the B-scan tilts: by these rows, a quarter of the width from the middle."""
+    return abs(rows) > _TURNED * thickness
+
+
+def _slipped(in_place: Any, shifted: Any) -> Any:
     """The same vessels are seen, but further along."""
     return (shifted > _SAME) & (shifted > in_place + _BETTER)
 
 
-def correlations(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+def _correlations(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
     """The highest of two slices' shadows: in place, and shifted by up to a third of the width."""
     before, after = before.astype(float), after.astype(float)
     count, scale = len(after), float(before @ before * (after @ after)) ** 0.5
@@ -47,16 +53,16 @@ def moves(slices: Mapping[int, Mapping[str, Any]]) -> dict[int, bool]:
     if not pairs:
         return {}
     thickness = float(np.median([each["retina_px"] for each in slices.values()]))
-    in_place, shifted = np.array([correlations(_unpacked(one), _unpacked(other)) for one, other, _ in pairs]).T
+    in_place, shifted = np.array([_correlations(_unpacked(one), _unpacked(other)) for one, other, _ in pairs]).T
     changes = np.array([(one["course"], other["course"]) for one, other, _ in pairs], float)
     steps = _medians(changes := changes[:, 1] - changes[:, 0])
     bends = _medians(abs(changes - steps[:, None]))
 
     # Fixation and disease set what is usual, so each pair is held against those on either side of it.
-    torn = (usual := np.minimum(*_either_side(in_place))) > _SAME
-    torn &= in_place < _TORN * usual
+    usual = np.minimum(*_either_side(in_place))
+    torn = (in_place < _TORN * usual) & (in_place < usual - _BETTER) & (usual > _ALIKE)
     bent = (bends > _BENT * thickness) & (bends > _UNUSUAL * np.maximum(*_either_side(bends)))
-    saccades = slipped(in_place, shifted) | (torn & bent)
+    saccades = _slipped(in_place, shifted) | (bent & (torn | turned(bends, thickness)))
     slope = _medians(steps[None]) if len(steps) > 2 else 0
     moved = saccades | torn | bent | jumped(steps - slope, thickness)
     return {pairs[n][2]: bool(saccades[n]) for n in np.flatnonzero(moved)}

@@ -1,7 +1,7 @@
 """Whether a scan should be taken again, from the figures of its slices. No pixel is read here."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -11,10 +11,10 @@ from octstream.model.verdicts import REASONS
 
 Notes = Mapping[str, Any]
 
-_DARK_DB, _WEAK_DB = 0.0, 8.0  # noise alone measures about -4 dB, and a noisy but usable frame 10
+_DARK_DB, _USELESS_DB, _WEAK_DB = 0.0, 6.0, 8.0  # noise alone measures about -4 dB, and a sound single frame 10 or more
 _DIM_WEAK_DB = 13.0  # for a picture that is dim as well
-_AMPLE_DB = 20.0  # enough, however much more the other slices have
-_DIMMED, _DIMMED_DB = 0.4, 8.0  # a fall from the volume's usual contrast, and the same in its signal
+_DIMMED, _DIMMED_DB = 0.3, 8.0  # a fall from the volume's usual contrast, and one from its usual signal
+_LONGEST_BLINK = 0.25  # of the slices, for one through which something is still seen
 _CUT, _BADLY_CUT = 0.08, 0.25  # shares of a slice's width
 _DOUBT, _FOUND = 0.35, 0.6
 # The share of its slices that a reason must spoil before a scan is to be repeated. Doubt never does: disease causes it.
@@ -56,15 +56,21 @@ def judge(count: int, notes: Mapping[int, Notes], *, raster: bool, also: Collect
 
     flagged["uncertain"] = sorted({*flagged["uncertain"], *notes.keys() - slices.keys()})  # enhanced with no figures
 
-    clipped = [index for index in flagged["cut_off"] if _CUT <= slices[index]["cut"] < _BADLY_CUT]
-    spoiled = {reason: len(flagged[reason]) for reason in _REPEAT_FROM} | {
-        "cut_off": len(flagged["cut_off"]) - len(clipped)
-    }
+    spoiled = {reason: sum(not _slight(reason, slices.get(n)) for n in flagged[reason]) for reason in _REPEAT_FROM}
     repeat = any(moves.values()) or any(
         number >= _REPEAT_FROM[reason] * count for reason, number in spoiled.items() if number
     )
     flagged = {reason: found for reason, found in flagged.items() if found or reason in also}
     return Verdict("repeat" if repeat else "review" if flagged else "good", flagged)
+
+
+def _slight(reason: str, notes: Notes | None) -> bool:
+    """Whether most of what this slice shows can still be used."""
+    if notes is None or notes["retina_row"] is None:
+        return False
+    if reason == "cut_off":
+        return _CUT <= notes["cut"] < _BADLY_CUT
+    return reason == "weak_signal" and _USELESS_DB <= notes["signal_db"] < _WEAK_DB
 
 
 def _in_context(slices: Mapping[int, Notes]) -> dict[int, set[str]]:
@@ -73,28 +79,40 @@ def _in_context(slices: Mapping[int, Notes]) -> dict[int, set[str]]:
     seen = [each for each in slices.values() if each["retina_row"] is not None]
     if not seen:
         return {
-            index: found - {"blink", "cut_off"} | {"no_retina"} if "uncertain" not in found else found
+            index: found if "uncertain" in found else found - {"blink", "cut_off"} | {"no_retina"}
             for index, found in reasons.items()
         }
-    contrast, signal = (_upper_quartile(each[key] for each in seen) for key in ("contrast", "signal_db"))
-    clear = any("weak_signal" not in each["flags"] for each in seen)
+
     upside_down = 2 * sum(each["upside_down"] for each in seen) > len(seen)
     for index, each in slices.items():
-        dimmed = each["signal_db"] < signal - _DIMMED_DB or (each["contrast"] or math.inf) < _DIMMED * contrast
-        if each["retina_row"] is None:
-            if clear and dimmed and "cut_off" not in reasons[index]:
-                reasons[index] = {"blink"}
-        elif each["upside_down"] != upside_down:  # the mirror image, from past the frame's edge
+        if each["retina_row"] is not None and each["upside_down"] != upside_down:  # a mirror image, from past the edge
             reasons[index].add("cut_off")
-        elif dimmed and each["signal_db"] < _AMPLE_DB:
-            reasons[index].add("weak_signal")
+
+    contrast, signal = (_upper_quartile(each[key] for each in seen) for key in ("contrast", "signal_db"))
+
+    def dimmed(index: int) -> bool:
+        own = slices[index]
+        fallen = own["signal_db"] < min(signal - _DIMMED_DB, _DIM_WEAK_DB)
+        return "cut_off" not in reasons[index] and (fallen or (own["contrast"] or math.inf) < _DIMMED * contrast)
+
+    for run in _runs(slices, dimmed):
+        brief = len(run) <= max(_LONGEST_BLINK * len(slices), 1)
+        reasons |= {index: {"blink" if brief or "blink" in reasons[index] else "weak_signal"} for index in run}
+    for index, found in reasons.items():  # where the whole scan is weak, some slices are too weak to show anything
+        if {"no_retina", "weak_signal"} <= found or ("blink" in found and not dimmed(index)):
+            reasons[index] = {"weak_signal"}
 
     # A retina that left by the edge of the frame is still cut off when nothing of it is left to see.
-    for lost, group in groupby(slices, lambda index: slices[index]["retina_row"] is None):
-        run = list(group)
-        if lost and any("cut_off" in reasons.get(index, ()) for index in range(run[0] - 1, run[-1] + 2)):
-            reasons |= {index: {"cut_off"} for index in run}
+    for run in _runs(slices, lambda index: slices[index]["retina_row"] is None):
+        if any("cut_off" in reasons.get(index, ()) for index in (run[0] - 1, *run, run[-1] + 1)):
+            ends_in_view = all(index in slices for index in (run[0] - 1, run[-1] + 1))
+            if not (ends_in_view and all(reasons[index] == {"blink"} for index in run)):
+                reasons |= {index: {"cut_off"} for index in run}
     return reasons
+
+
+def _runs(indices: Iterable[int], chosen: Callable[[int], bool]) -> list[list[int]]:
+    return [list(run) for taken, run in groupby(indices, chosen) if taken]
 
 
 def _upper_quartile(values: Iterable[float | None]) -> float:
