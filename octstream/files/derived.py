@@ -172,6 +172,11 @@ def _identify(header: Dataset, layout: VolumeHeader) -> None:
     source = {"ReferencedSOPClassUID": kind, "ReferencedSOPInstanceUID": instance}
     purpose = _code("121322", "DCM", "Source image for image processing operation")
     header.SourceImageSequence = [_item(**source, PurposeOfReferenceCodeSequence=purpose)]
+    derivation = _item(
+        SourceImageSequence=header.SourceImageSequence,
+        DerivationCodeSequence=_code("PROCESSED", "99OCTSTREAM", "Processed as the Derivation Description says"),
+    )
+    header.SharedFunctionalGroupsSequence[0].DerivationImageSequence = [derivation]
     if series:
         header.ReferencedSeriesSequence = [
             _item(SeriesInstanceUID=series, ReferencedInstanceSequence=[_item(**source)])
@@ -219,6 +224,8 @@ def _groups(values: dict[str, Any], width: int) -> dict[str, list[Dataset]]:
         setattr(groups.setdefault(CARRIED[keyword], [Dataset()])[0], keyword, value)
     if LOCATION in groups:
         groups[LOCATION][0].PurposeOfReferenceCodeSequence = _code("121311", "DCM", "Localizer")
+        picture = [element for element in groups[LOCATION][0] if element.keyword.startswith(("Referenced", "Purpose"))]
+        groups["ReferencedImageSequence"] = [_item(**{element.keyword: element.value for element in picture})]
     return groups
 
 

@@ -171,6 +171,8 @@ def _decoded(header: Dataset, encoded: bytes) -> np.ndarray:
 
 def _identity(header: Dataset, frame: int) -> dict[str, str]:
     values = {keyword: header.get(keyword) for keyword in (*KEPT, *REFERENCED)}
+    methods = [str(code.get("CodeMeaning")) for code in header.get("DeidentificationMethodCodeSequence") or []]
+    values["DeidentificationMethod"] = values["DeidentificationMethod"] or "\\".join(methods)
     own = declared(header, frame, "FrameAnatomySequence", "FrameLaterality")
     eyes = own, values["ImageLaterality"], header.get("Laterality")
     values["ImageLaterality"] = next((eye for eye in eyes if eye in ("R", "L")), values["ImageLaterality"])

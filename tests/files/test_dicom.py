@@ -1,7 +1,11 @@
+from functools import partial
+
+import imagecodecs
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
+from pydicom.encaps import encapsulate
 
 from octstream import InputError
 from octstream.files import open_scan
@@ -156,3 +160,80 @@ def test_a_slice_that_is_lost_cut_short_or_there_twice_is_not_passed_over(tmp_pa
     (folder / "copy").write_bytes((folder / "a").read_bytes())
     with pytest.raises(InputError, match="do not say their order"):
         open_scan(folder)
+
+
+def ring(count):
+    """From the left, and up first. The row comes before the column."""
+    turn = np.arange(count) * 2 * np.pi / count
+    return np.stack([300 - 150 * np.sin(turn), 300 - 150 * np.cos(turn)], axis=1).ravel().tolist()
+
+
+STAR = [384 + 256 * np.array([-np.sin(a), -np.cos(a), np.sin(a), np.cos(a)]) for a in np.arange(6) * np.pi / 6]
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ([[y, 100, y, 124] for y in range(100, 124, 4)], ("raster", 44, "down,right", False)),
+        ([[100, x, 124, x] for x in range(124, 100, -4)], ("raster", 44, "left,down", False)),
+        ([[y, 100, y, 124] for y in (100, 104, 108, 120, 124, 128)], ("raster", None, "down,right", False)),
+        ([[y, 100 + 24 * (y % 2), y, 124 - 24 * (y % 2)] for y in range(0, 18, 3)], ("raster", 33, "down,right", True)),
+        ([*STAR[:2], [], *STAR[3:]], ("radial", None, None, False)),
+        ([ring(24)] * 6, ("circle", None, "left,up", False)),
+        ([np.reshape(ring(24), (-1, 2))[::-1].ravel()] * 6, ("circle", None, "left,down", False)),
+    ],
+)
+def test_frame_locations_give_the_pattern_step_and_directions(tmp_path, six, lines, expected):
+    def each(n):
+        return {"OphthalmicFrameLocation": {"ReferenceCoordinates": list(map(float, lines[n]))}}
+
+    scan = open_scan(save(tmp_path / "scan.dcm", six, {"PixelMeasures": {"PixelSpacing": [0.004, 0.011]}}, each))
+    found = scan.acquisition
+    assert (found.pattern, found.spacing_um[0], found.directions, found.bidirectional) == pytest.approx(expected)
+    assert (found.eye, bool(scan.cautions)) == ("OS", expected[:2] == ("raster", None))
+
+
+def test_one_frame_that_says_nothing_does_not_silence_the_others(tmp_path, volume):
+    def turning(n):
+        return {} if n == 5 else at(0, (round(np.cos(n / 4), 4), 0, round(np.sin(n / 4), 4)))
+
+    assert open_scan(save(tmp_path / "star.dcm", volume, MEASURES, turning)).acquisition.pattern == "radial"
+    found = open_scan(save(tmp_path / "rows.dcm", volume, MEASURES, lambda n: at(n / 8) if n else {})).acquisition
+    assert (found.spacing_um, found.directions) == ((125, 4, 11), "up,right")
+
+
+def test_a_placeholder_is_no_spacing(tmp_path, volume):
+    scan = open_scan(
+        save(tmp_path / "itk.dcm", volume, {"PixelMeasures": {"PixelSpacing": [1, 1], "SliceThickness": 1}})
+    )
+    assert scan.acquisition.spacing_um is None and "placeholder" in scan.cautions[0]
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode", "error"),
+    [
+        (uid.JPEGExtended12Bit, partial(imagecodecs.jpeg8_encode, level=100, bitspersample=12), 2),
+        (uid.JPEGLosslessSV1, partial(imagecodecs.jpeg8_encode, lossless=True, bitspersample=12), 0),
+        (uid.JPEGLSLossless, imagecodecs.jpegls_encode, 0),
+        (uid.JPEG2000Lossless, partial(imagecodecs.jpeg2k_encode, codecformat="J2K"), 0),
+    ],
+)
+def test_twelve_bits_in_each_kind_of_jpeg(tmp_path, volume, syntax, encode, error):
+    image = dcmread(save(tmp_path / "scan.dcm", volume := volume // 16))
+    image.update({"BitsStored": 12, "HighBit": 11, "PixelData": encapsulate([bytes(encode(each)) for each in volume])})
+    image.file_meta.TransferSyntaxUID = syntax
+    image.save_as(tmp_path / "scan.dcm")
+    assert abs(np.asarray(open_scan(tmp_path / "scan.dcm")).astype(int) - volume).max() <= error
+
+
+def test_spare_bytes_are_borne_and_a_spare_slice_is_not(tmp_path, volume):
+    image = dcmread(path := save(tmp_path / "scan.dcm", volume))
+    for spare, after in ((b"ab" * 8, b""), (bytes(4096), b""), (b"", b"\xff" * 37), (b"", bytes(512))):
+        image.PixelData = volume.tobytes() + spare
+        image.save_as(path)
+        path.write_bytes(path.read_bytes() + after)
+        assert_array_equal(open_scan(path), volume)
+    image.NumberOfFrames = 11
+    image.save_as(path)
+    with pytest.raises(InputError, match="other pixels than its count of frames"):
+        open_scan(path)

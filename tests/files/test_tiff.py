@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from octstream import InputError
 from octstream.files import open_scan
@@ -119,3 +119,31 @@ def test_a_thumbnail_is_no_slice(tmp_path, volume):
         tiff.write(volume, metadata=None)
         tiff.write(volume[0, :7, :7], subfiletype=1, metadata=None)
     assert_array_equal(read(tmp_path / "scan.tif"), volume)
+
+
+@pytest.mark.parametrize("kind", ["palette", "rgb", "miniswhite"])
+@pytest.mark.parametrize("past_4_gb", [False, True])
+def test_imagej_stacks_with_a_lut_or_in_colour_keep_their_values(tmp_path, volume, kind, past_4_gb):
+    volume = volume.astype(np.uint8)
+    fire = {"colormap": np.outer([257, 100, 0], np.arange(256)).astype(np.uint16)} if kind == "palette" else {}
+    stack = np.stack([volume] * 3, -1) if kind == "rgb" else volume
+    tifffile.imwrite(tmp_path / "scan.tif", stack, imagej=True, truncate=past_4_gb, photometric=kind, **fire)
+    assert_array_equal(read(tmp_path / "scan.tif"), volume, strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["plain.tif", "lzw.tif", "one.png", "one.jpg"])
+def test_a_picture_is_turned_as_pillow_shows_it(tmp_path, volume, orientation, name):
+    picture, exif = Image.fromarray(volume[0].astype(np.uint8)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    picture.save(tmp_path / name, exif=exif, compression="tiff_lzw" if "lzw" in name else None)
+    with (tmp_path / name).open("rb") as file:
+        assert_array_equal(read(tmp_path / name)[0], ImageOps.exif_transpose(Image.open(file)))
+
+
+def test_a_quarter_turn_swaps_the_spacing(tmp_path, volume):
+    said = {"resolution": (1 / 4, 1 / 6), "metadata": {"unit": "um"}, "extratags": [(274, "H", 1, 6, False)]}
+    tifffile.imwrite(tmp_path / "scan.tif", volume, imagej=True, **said)
+    with open_scan(tmp_path / "scan.tif") as scan:
+        assert_array_equal(scan, np.rot90(volume, -1, (1, 2)))
+        assert scan.acquisition.spacing_um == (None, 4, 6)
