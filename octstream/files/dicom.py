@@ -52,7 +52,7 @@ warnings.filterwarnings("ignore", module=r"pydicom\.")
 
 def read_header(path: Path) -> tuple[Dataset, int]:
     """All that comes before the pixels, and where that ends. A deflated file is read whole."""
-    with path.open("rb") as file:
+    with _Bounded(io.FileIO(path)) as file:
         read_preamble(file, force=False)
         meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
         if is_deflated := meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
@@ -60,7 +60,7 @@ def read_header(path: Path) -> tuple[Dataset, int]:
             while piece := inflate(2**20):
                 if (size := size + len(piece)) > MAX_DEFLATED_BYTES:
                     raise InputError(f"{path} is deflated, and unpacks to over 1 GiB. Export it in another syntax")
-    with _Bounded(io.FileIO(path)) as file:
+        file.seek(0)
         return dcmread(file, stop_before_pixels=not is_deflated), file.tell()
 
 

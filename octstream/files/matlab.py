@@ -1,10 +1,15 @@
 """MATLAB files, and HDF5, which is what MATLAB writes from its version 7.3."""
 
+import json
 import math
+import subprocess
+import sys
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -14,54 +19,61 @@ from octstream.files.bscans import Scan
 from octstream.model.errors import InputError
 
 MAX_CLASSIC_BYTES = 2**31  # the format's own limit for a variable
+LOAD_S = 600
 CLASSES = ("double", "single", *(f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)))
 
 
+def _loaded(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """The arrays in these variables of a classic file, as stored, mapped from a private temporary file."""
+    command = [sys.executable, "-P", str(Path(__file__).with_name("matlab_child.py")), str(path.absolute()), *names]
+    with TemporaryFile() as spool:
+        run = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=spool, stderr=subprocess.PIPE, timeout=LOAD_S)
+        if run.returncode:
+            raise ValueError(run.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "SciPy crashed on it")
+        arrays = {}
+        spool.seek(0)
+        while line := spool.readline():
+            (name, shape, dtype), start = json.loads(line), spool.tell()
+            arrays[name] = np.memmap(spool, dtype, "r", start, tuple(shape))
+            spool.seek(start + arrays[name].nbytes)
+    return arrays
+
+
 class _Variable:
-    """A variable of a classic file, as it is stored. SciPy reads it whole, so that waits until a slice is asked for."""
+    """A variable of a classic file. SciPy reads it whole, so that waits until a slice is asked for."""
 
     def __init__(self, path: Path, name: str, shape: tuple[int, ...], kind: str) -> None:
         self._path, self._name, self.shape, self.dtype = path, name, shape[::-1], np.dtype(kind)
         self._lock = threading.Lock()
 
     @cached_property
-    def _loaded(self) -> np.ndarray:
-        from scipy.io import loadmat
-
+    def _array(self) -> np.ndarray:
         if math.prod(self.shape) > MAX_CLASSIC_BYTES:
             raise InputError(f"{self._path}: {self._name} is past the 2 GiB that this kind of file can hold")
-        array = loadmat(self._path, variable_names=[self._name])[self._name]
-        if array.dtype.kind == "c":
+        if (array := _loaded(self._path, [self._name]).get(self._name)) is None:
             raise InputError(f"{self._path}: {self._name} is complex. Save its magnitude")
-        return array.T
+        return array
 
     def __getitem__(self, index: Any) -> np.ndarray:
         with self._lock:
-            array = self._loaded
-        return array[index].astype(self.dtype)  # MATLAB stores whole numbers in the least type that holds them
+            array = self._array
+        return np.array(array[index], self.dtype)  # MATLAB stores whole numbers in the least type that holds them
 
 
 def read(path: Path, series: int | None) -> Scan:
-    from scipy.io import loadmat, whosmat
+    from scipy.io import whosmat
     from scipy.io.matlab import matfile_version
 
     if matfile_version(path)[0] == 2:
         return read_hdf5(path, series)
     listing = whosmat(path)
     arrays: dict[str, Any] = {
-        name: _Variable(path, name, shape, kind) for name, shape, kind in listing if kind in CLASSES
+        name: _Variable(path, name, size, kind) for name, size, kind in listing if kind in CLASSES
     }
-    if structs := [name for name, shape, kind in listing if kind == "struct" and math.prod(shape) == 1]:
-        loaded = loadmat(path, variable_names=structs, simplify_cells=True)
-        arrays |= {name: array for struct in structs for name, array in _fields(struct, loaded[struct]).items()}
+    if structs := [name for name, size, kind in listing if kind == "struct" and math.prod(size) == 1]:
+        arrays |= _loaded(path, structs)
     shapes = {name: array.shape[::-1] for name, array in arrays.items()}
     return among_arrays(path, shapes, series, lambda name, number: _of_matlab(path, arrays[name], number))
-
-
-def _fields(name: str, value: Any) -> dict[str, np.ndarray]:
-    if isinstance(value, dict):
-        return {key: array for field, each in value.items() for key, array in _fields(f"{name}.{field}", each).items()}
-    return {name: value.T} if isinstance(value, np.ndarray) and value.dtype.kind in "uif" else {}
 
 
 def _of_matlab(path: Path, array: Any, series: int | None) -> Scan:
