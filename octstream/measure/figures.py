@@ -50,8 +50,7 @@ def slice_figures(window: Window, anatomy: Anatomy, *, segmented: bool = True) -
         notes["shadows"] = motion.packed(shadows)
         # The slice before shows a retina too, if it is about as bright.
         if (before := window.matches.get(-1)) is not None and abs(before.offset) < _ALIKE * contrast:
-            left, right = (rows * before.shifts.item(len(before.shifts) * n // 4) for n in (1, 3))
-            moved = motion.jumped((left + right) / 2, thickness) or motion.turned((left - right) / 2, thickness)
+            moved = motion.displaced((rows * before.shifts[4::8]).tolist(), thickness)
     dim = bscan.frame.dtype == np.uint8 and not bscan.encoding.linear and contrast < _DIM_GREYS
     return notes | {"flags": flags(notes, dim=dim, moved=moved, segmented=segmented)}
 

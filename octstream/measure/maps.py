@@ -1,4 +1,4 @@
-"""Views of a volume from the front: the en face projection and thickness maps."""
+"""Pictures of a volume from the front: en face, and of thickness."""
 
 from collections.abc import Sequence
 
@@ -6,17 +6,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from octstream.measure.display import Stretch
-from octstream.measure.slabs import SPANS as SPANS
-from octstream.measure.slabs import Slab
 
 # Lightness rises all the way, so the order survives in grey and for colour-blind readers.
 COLOURS = np.array([(40, 20, 110), (35, 95, 165), (25, 160, 150), (130, 205, 80), (255, 240, 110)])
 PALETTE = np.stack([np.interp(range(256), np.linspace(0, 255, len(COLOURS)), c) for c in COLOURS.T], 1).astype(np.uint8)
 MAX_ROWS, LEGEND_ROWS, LEGEND_COLUMNS = 4096, 40, 280
-
-
-def thickness(boundaries: np.ndarray, layer: str, depth_um: float | None) -> np.ndarray:
-    return Slab.parse(layer).thickness(boundaries, depth_um)
 
 
 def en_face_picture(means: np.ndarray, spacing_um: Sequence[float | None]) -> Image.Image:

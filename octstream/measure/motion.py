@@ -23,28 +23,14 @@ def packed(shadows: np.ndarray) -> str:
     return base64.b64encode(shadows).decode()
 
 
-def jumped(rows: Any, thickness: float) -> Any:
-    return abs(rows) > _JUMP * thickness
-
-
-def turned(rows: Any, thickness: float) -> Any:
-    """A curved retina that moves along the B-scan tilts: by these rows, a quarter of the width from the middle."""
-    return abs(rows) > _TURNED * thickness
-
-
-def _slipped(in_place: Any, shifted: Any) -> Any:
-    """The same vessels are seen, but further along."""
-    return (shifted > _SAME) & (shifted > in_place + _BETTER)
-
-
-def _correlations(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
-    """The highest of two slices' shadows: in place, and shifted by up to a third of the width."""
-    before, after = before.astype(float), after.astype(float)
-    count, scale = len(after), float(before @ before * (after @ after)) ** 0.5
-    if len(before) != count or count < _FEWEST_STRIPS or not scale:
-        return 0.0, 0.0
-    fits, still, reach = np.correlate(before, after, "full").tolist(), count - 1, count // 3
-    return max(fits[still - _SLANT : still + _SLANT + 1]) / scale, max(fits[still - reach : still + reach + 1]) / scale
+def displaced(shifts: list[float], thickness: float) -> bool:
+    """For a slice by itself: whether the one before it, aligned by these evenly spread shifts, lay deeper or tilted."""
+    if len(shifts) < 4:
+        return False
+    # A curved retina that moves along the B-scan tilts all along it, as no lesion does.
+    tilts = sorted((far - near) / 2 for near, far in zip(shifts, shifts[len(shifts) // 2 :], strict=False))
+    least = max(tilts[len(tilts) // 4], -tilts[-1 - len(tilts) // 4])
+    return abs(sorted(shifts)[len(shifts) // 2]) > _JUMP * thickness or least > _TURNED * thickness
 
 
 def moves(slices: Mapping[int, Mapping[str, Any]]) -> dict[int, bool]:
@@ -62,10 +48,21 @@ def moves(slices: Mapping[int, Mapping[str, Any]]) -> dict[int, bool]:
     usual = np.minimum(*_either_side(in_place))
     torn = (in_place < _TORN * usual) & (in_place < usual - _BETTER) & (usual > _ALIKE)
     bent = (bends > _BENT * thickness) & (bends > _UNUSUAL * np.maximum(*_either_side(bends)))
-    saccades = _slipped(in_place, shifted) | (bent & (torn | turned(bends, thickness)))
+    slipped = (shifted > _SAME) & (shifted > in_place + _BETTER)  # the same vessels are seen, but further along
+    saccades = slipped | (bent & (torn | (bends > _TURNED * thickness)))
     slope = _medians(steps[None]) if len(steps) > 2 else 0
-    moved = saccades | torn | bent | jumped(steps - slope, thickness)
+    moved = saccades | torn | bent | (abs(steps - slope) > _JUMP * thickness)
     return {pairs[n][2]: bool(saccades[n]) for n in np.flatnonzero(moved)}
+
+
+def _correlations(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
+    """The highest of two slices' shadows: in place, and shifted by up to a third of the width."""
+    before, after = before.astype(float), after.astype(float)
+    count, scale = len(after), float(before @ before * (after @ after)) ** 0.5
+    if len(before) != count or count < _FEWEST_STRIPS or not scale:
+        return 0.0, 0.0
+    fits, still, reach = np.correlate(before, after, "full").tolist(), count - 1, count // 3
+    return max(fits[still - _SLANT : still + _SLANT + 1]) / scale, max(fits[still - reach : still + reach + 1]) / scale
 
 
 def _unpacked(notes: Mapping[str, Any]) -> np.ndarray:

@@ -13,7 +13,7 @@ Notes = Mapping[str, Any]
 
 _DARK_DB, _USELESS_DB, _WEAK_DB = 0.0, 6.0, 8.0  # noise alone measures about -4 dB, and a sound single frame 10 or more
 _DIM_WEAK_DB = 13.0  # for a picture that is dim as well
-_DIMMED, _DIMMED_DB = 0.3, 8.0  # a fall from the volume's usual contrast, and one from its usual signal
+_DIMMED, _DIMMED_DB = 0.35, 8.0  # a fall from the volume's usual contrast, and one from its usual signal
 _LONGEST_BLINK = 0.25  # of the slices, for one through which something is still seen
 _CUT, _BADLY_CUT = 0.08, 0.25  # shares of a slice's width
 _DOUBT, _FOUND = 0.35, 0.6
@@ -32,11 +32,12 @@ def flags(notes: Notes, *, dim: bool = False, moved: bool = False, segmented: bo
     seen, signal, cut = notes["retina_row"] is not None, notes["signal_db"], notes["cut"] >= _CUT
     if not seen and signal < _DARK_DB:
         return ["blink"]
+    weak = signal < (_DIM_WEAK_DB if dim else _WEAK_DB)
     applies = {
         "no_retina": not seen and not cut and segmented,
         "cut_off": cut and segmented,
-        "motion": moved,
-        "weak_signal": signal < (_DIM_WEAK_DB if dim else _WEAK_DB),
+        "motion": moved and not weak,
+        "weak_signal": weak,
         "uncertain": not segmented or (seen and (notes["doubt"] > _DOUBT or (notes["found"] < _FOUND and not cut))),
     }
     return [reason for reason in REASONS if applies.get(reason)]
@@ -96,6 +97,8 @@ def _in_context(slices: Mapping[int, Notes]) -> dict[int, set[str]]:
         return "cut_off" not in reasons[index] and (fallen or (own["contrast"] or math.inf) < _DIMMED * contrast)
 
     for run in _runs(slices, dimmed):
+        if len(run) == 1 and reasons[run[0]] <= {"uncertain"} and slices[run[0]]["signal_db"] > signal - _DIMMED_DB:
+            continue  # some exports scale each slice to its brightest spot
         brief = len(run) <= max(_LONGEST_BLINK * len(slices), 1)
         reasons |= {index: {"blink" if brief or "blink" in reasons[index] else "weak_signal"} for index in run}
     for index, found in reasons.items():  # where the whole scan is weak, some slices are too weak to show anything

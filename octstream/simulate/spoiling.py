@@ -20,7 +20,7 @@ def weak_signal(volume: np.ndarray) -> np.ndarray:
 
 def drift(volume: np.ndarray) -> np.ndarray:
     """Through the second half the eye comes nearer, until the middle of the tissue is at the frame's top edge."""
-    profile = np.median(volume[::4], axis=(0, 2))
+    profile = np.where(volume < volume.max(), volume, volume.min()).mean(axis=(0, 2))  # white padding is no tissue
     middle = np.average(np.arange(len(profile)), weights=np.maximum(profile - np.median(profile), 0) ** 2 + 1e-9)
     spoiled, start = volume.copy(), len(volume) // 2
     for index, rows in enumerate(np.linspace(0, middle, len(volume) - start).astype(int), start):

@@ -13,7 +13,7 @@ from octstream.simulate.look import Look
 from octstream.simulate.phantom import Phantom
 
 SIZE = {"slices": 20, "depth": 200, "width": 224, "depth_um": 6}
-EYE = Phantom(**SIZE, slice_um=15, bend=200, shift_um=100, look=Look(frames=6))
+EYE = Phantom(**SIZE, seed=2, slice_um=15, bend=200, shift_um=100, look=Look(frames=6))
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,11 @@ def test_the_verdict_is_the_same_with_a_method_that_has_no_window(scan):
 
 @pytest.mark.parametrize("closed", [lambda frame: 0 * frame, lambda frame: frame // 6])
 def test_a_blank_or_a_dimmed_frame_is_a_blink(scan, closed):
-    assert octstream.enhance([*scan[:3], closed(scan[3]), *scan[4:8]]).report.flagged == {"blink": [3]}
+    assert octstream.enhance([*scan[:3], *map(closed, scan[3:5]), *scan[5:9]]).report.flagged == {"blink": [3, 4]}
+
+
+def test_one_slice_on_another_grey_scale_is_no_blink(scan):
+    assert octstream.enhance([*scan[:3], scan[3] / 4, *scan[4:8]]).verdict == "good"
 
 
 def test_a_retina_that_folds_over_is_cut_off(scan):
