@@ -1,11 +1,11 @@
 """Finding, bookmarking and saving a volume in Chromium, and never getting another in its place."""
 
 import json
+import re
 import shutil
 import unicodedata
 
 import numpy as np
-import pytest
 import tifffile
 from playwright.sync_api import expect
 
@@ -64,7 +64,7 @@ def test_back_returns_to_the_volume_before_and_no_picture_outlasts_its_name(page
     for key, index in [("ArrowRight", 7), ("End", 11), ("PageUp", 1)]:
         page.keyboard.press(key)
         showing(page, "bare", index)
-    page.wait_for_url("**slice=1")
+    expect(page).to_have_url(re.compile("slice=1$"))
     held = []
     page.route("**/api/**", lambda route: held.append(route))  # as on a link that has stopped
     page.locator("#volumes li", has_text="spoiled").click()
@@ -84,7 +84,7 @@ def test_back_returns_to_the_volume_before_and_no_picture_outlasts_its_name(page
 def test_a_bookmark_the_list_and_the_menu_follow_a_store_and_not_its_path(page, stored):
     first = store(stored.store / "reused/eye.ome.zarr", retina()[:2], volume="patient A")
     visit(page, stored, "reused/eye", 1)
-    page.wait_for_url("**uid=?*&slice=1")
+    expect(page).to_have_url(re.compile(r"uid=\w+&slice=1$"))
     bookmark = page.url
     page.goto("about:blank")
     moved = first.rename(first.with_name("moved.ome.zarr"))
@@ -113,7 +113,8 @@ def test_a_download_keeps_its_name_and_one_that_fails_is_not_saved(page, stored)
     assert download.value.suggested_filename == "眼 12.00-raw.ome.tif"
     np.testing.assert_array_equal(tifffile.imread(download.value.path()).squeeze(), retina()[0])
 
-    page.on("download", lambda _: pytest.fail("it was saved"))
+    saved = []
+    page.on("download", lambda download: saved.append(download))
     (path / "0/c.0.0.0").unlink()
     page.click("#download")
     page.get_by_role("button", name="Whole store").click()
@@ -123,6 +124,7 @@ def test_a_download_keeps_its_name_and_one_that_fails_is_not_saved(page, stored)
     page.click("#download")
     page.get_by_role("button", name="Whole store").click()
     expect(page.locator("#transfers")).to_contain_text("cut short")
+    assert not saved
 
 
 def test_a_hidden_page_asks_for_nothing(page, stored):
