@@ -34,6 +34,9 @@ class _Slice:
         self.bytes += plane.nbytes
         return plane
 
+    def notes(self) -> Fields:
+        return self._store.notes(self._index)
+
     def image(self, ascans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Enhanced or else raw, and where these enhanced A-scans are in it."""
         if self.is_enhanced:
@@ -94,6 +97,8 @@ class Thickness:
             return {}
         boundaries = found.output("boundaries")
         if self._slab is None:
+            if found.notes().get("no_fluid"):  # the segmenter does not look for it
+                return {}
             heights = np.count_nonzero(found.output(FLUID), axis=0) * (self._depth_um or 1)
             return {"values": np.where(np.isfinite(boundaries).any(axis=0), heights, np.nan)[self._ascans]}
         row = {"values": self._slab.thickness(boundaries, self._depth_um)[self._ascans]}
@@ -131,7 +136,7 @@ def rows(store: StoredVolume, picture: Picture, indices: Sequence[int]) -> tuple
             fields["damaged"].append(index)
         if found.is_enhanced and store.attributes["state"] == "open":  # later, the verdict has them
             with suppress(DamagedError):
-                flags = store.notes(index).get("flags", [])
+                flags = found.notes().get("flags", [])
         made.append(picture.blank | row)
         for key, value in {"slices": index, "states": state, "flags": flags}.items():
             fields[key].append(value)

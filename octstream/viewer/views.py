@@ -66,7 +66,7 @@ def describe_aim(aim: Aim) -> Fields:
     geometry = _geometry(aim.raw.shape, aim.raw.dtype, aim.acquisition)
     return (
         geometry
-        | {key: aim.slice.notes.get(key) for key in ("signal_db", "retina_row")}
+        | {key: aim.slice.notes.get(key) for key in ("signal_db", "retina_row", "flags")}
         | {"uid": f"aim {geometry} {aim.volume}", "volume": aim.volume, "outputs": list(OUTPUTS), "masks": []}
     )
 

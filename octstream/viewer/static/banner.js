@@ -5,7 +5,7 @@ import { remark } from "./shelf.js";
 
 const STALLED_S = 3;
 const MOST_RUNS = 6;
-const SIGNAL_DB = [0, 30]; // the ends of the gauge
+const SIGNAL_DB = [-5, 20]; // the ends of the gauge
 
 /** `silent` is the whole seconds since the last frame, while more are awaited. */
 export const isStalled = ({ silent }) => silent >= STALLED_S;
@@ -47,7 +47,7 @@ function showReasons(flagged, warnings, onPick) {
       });
       const slices = runs.length > 1 || runs[0]?.[0] !== runs[0]?.[1] ? " in slices" : runs.length ? " in slice" : ".";
       const more = runs.length > MOST_RUNS ? " and more." : "";
-      return holding("li", element("b", wrong), slices, ...links, more, element("span", ` ${advice}`));
+      return holding("li", element("b", wrong), slices, ...links, more, " ", element("span", advice));
     }),
     ...warnings.map((warning) => element("li", sentence(warning), "warn")),
   ]);
@@ -55,7 +55,7 @@ function showReasons(flagged, warnings, onPick) {
 
 /** `last` is the newest recorded volume, whose verdict must not be missed because aiming has begun again. */
 export function showAiming(aim, last, onPick) {
-  const { signal_db: signal, retina_row: row, depth } = aim;
+  const { signal_db: signal, retina_row: row, depth, flags } = aim;
   const hasStopped = isStalled(aim);
   if (hasStopped) head("", "Aiming has stopped", "This was its last frame. None of it was recorded.");
   else head("aim", "Aiming: not recorded");
@@ -63,6 +63,9 @@ export function showAiming(aim, last, onPick) {
   const share = (value) => `${Math.round(100 * clamp(value, 0, 1))}%`;
   $("signal-bar").style.setProperty("--share", share((signal - SIGNAL_DB[0]) / (SIGNAL_DB[1] - SIGNAL_DB[0])));
   $("height-bar").style.setProperty("--share", row === null ? "-100%" : share(row / depth));
+  const tone = (...faults) => (faults.some((fault) => flags.includes(fault)) ? "review" : "aim");
+  $("signal-bar").dataset.tone = tone("weak_signal", "blink");
+  $("height-bar").dataset.tone = tone("cut_off");
   say($("signal"), signal === null ? "unknown" : `${signal.toFixed(0)} dB`);
   say($("height"), row === null ? "not found" : `${share(row / depth)} down`);
   showReasons({}, [], null);

@@ -120,7 +120,8 @@ export class Maps {
       }));
     });
     const isDone = this.#volume?.state !== "open" && rows.some((row) => row);
-    this.#blank[id] = this.rows[id].fault || (!range && isDone ? "No layers were found." : "");
+    const why = !isGrey && $("span").value === "fluid" ? "Fluid was not looked for." : "No layers were found.";
+    this.#blank[id] = this.rows[id].fault || (!range && isDone ? why : "");
     if (isGrey) return;
     say($("thin"), range ? figure(low) : "");
     say($("thick"), range ? `${figure(high)} ${this.#unit}` : "");

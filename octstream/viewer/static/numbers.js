@@ -83,7 +83,7 @@ export class Numbers {
 
 function gridHeadline(values) {
   const fluid = FLUIDS.reduce((sum, _, n) => sum + (values[`fluid_${n + 1}_mm3`] ?? NaN), 0);
-  return [["Centre", micrometres(values.retina_c_um), "µm"], ["Volume", cubic(values.retina_mm3), "mm³"], ["Fluid", cubic(fluid), "mm³"]];
+  return [["CST", micrometres(values.retina_c_um), "µm"], ["Volume", cubic(values.retina_mm3), "mm³"], ["Fluid", cubic(fluid), "mm³"]];
 }
 
 function ringHeadline(values) {
