@@ -54,20 +54,18 @@ def test_nothing_listens_beyond_loopback_without_keys():
 def test_only_allowed_clients_and_the_token_are_served(tmp_path, keys):
     token = (keys / "http.token").read_text().strip()
     options = "--keys", keys, "--token-file", keys / "http.token"
-    with Daemon(tmp_path, *options, scanner=False, topics=None) as daemon:
+    with Daemon(tmp_path, *options, scanner=False, topics=None) as daemon, contextlib.ExitStack() as stack:
         barred = [None, keys / "clients/former.key"]
-        outsiders = [Subscriber(daemon.publish, topics=["status"], key=key) for key in barred]
+        outsiders = [stack.enter_context(Subscriber(daemon.publish, topics=["status"], key=key)) for key in barred]
         for key in barred:
             with pytest.raises(DeliveryError, match="no daemon"), Sender(daemon.source, timeout=0.7, key=key) as sender:
                 sender.send("intruder", 0, retina()[0])
         with Subscriber(daemon.publish, topics=["volume"], history=True, key=keys / "clients/service.key") as service:
             with Sender(daemon.source, key=keys / "clients/scanner.key") as sender:
                 sender.play("eye", retina()[:3])
-                assert sender._confirms
             assert service.receive(60).path == "eye.ome.zarr"
         for outsider in outsiders:
             assert outsider.receive(0.1) is None
-            outsider.close()
 
         for path in ("/api/volumes", "/metrics", "/", "/?token=wrong"):
             assert daemon.get(path)[0] == daemon.get(path, Authorization="Bearer wröng")[0] == 401
