@@ -11,11 +11,12 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 
-from octstream.daemon import service
+from octstream.daemon import inbox, recorder, service
 from octstream.daemon.keeper import Keeper
 from octstream.daemon.recorder import Recorder
 from octstream.model.outputs import OUTPUTS, Slice
@@ -84,7 +85,14 @@ def die_at_frame(last):
 
 
 def store_only_when_stopping():
-    wrap(Recorder, "run", lambda run, recorder, stop: stop.wait() and run(recorder, stop))
+    wrap(Recorder, "run", lambda run, self, stop: stop.wait() and run(self, stop))
+
+
+def clock_jumps(flag):
+    """Once a file exists, the recorder finds that an hour has gone by."""
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600 * flag.exists(), time=time.time)
+    for module in (inbox, recorder):
+        patch.object(module, "time", clock).start()
 
 
 def announce_after(flag):

@@ -7,12 +7,13 @@ import threading
 import time
 from contextlib import suppress
 
+from octstream.daemon.evidence import doubts_from_meta
 from octstream.daemon.logs import log
 from octstream.daemon.metrics import Metrics
 from octstream.daemon.publisher import Publisher
 from octstream.daemon.schedule import Scheduler
 from octstream.daemon.volume import LiveVolume
-from octstream.store.chunks import DamagedError
+from octstream.model.errors import InputError
 from octstream.store.folder import StoreFolder, journal_size, summary
 
 SYNC_S, PROBE_S, WARN_S = 0.3, 1.0, 600.0
@@ -56,28 +57,29 @@ class Keeper:
         for volume in self._scheduler.volumes():
             try:
                 self._keep(volume)
-            except (OSError, DamagedError) as error:
-                gone = isinstance(error, FileNotFoundError) and self._stores.is_there()
-                if gone or isinstance(error, DamagedError):
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) and self._stores.is_there():
                     self._abandon(volume)
-                elif isinstance(error, OSError):
+                else:
                     fault = error
+            except InputError:  # it is damaged, or something else has its path
+                self._abandon(volume)
         self._metrics.fault("sync a store", fault)
         faults = (volume.fault for volume in self._scheduler.volumes())
         self._metrics.fault("store a slice", next(filter(None, faults), None))
 
     def _keep(self, volume: LiveVolume) -> None:
         store = volume.store
-        if volume.abandoned or (volume.fault and not store.is_there()):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         with store.lock:
             done, replies = self._scheduler.is_done(volume), list(volume.end_replies)
+        if volume.abandoned or ((volume.fault or replies) and not store.is_there()):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         if store.unsynced:
             with self._metrics.timed("sync"):
                 store.sync()
-        if volume.name not in self._listed:
+        if store.uid not in self._listed:
             self._stores.sync()
-            self._listed.add(volume.name)
+            self._listed.add(store.uid)
         for reply in replies:
             volume.end_replies.remove(reply)
             reply(None)
@@ -88,28 +90,32 @@ class Keeper:
         return time.monotonic() >= self._announce_from
 
     def _finish(self, volume: LiveVolume) -> None:
+        for cause in doubts_from_meta(volume.store):
+            volume.store.doubt(cause)
         volume.store.finish()
         fields = summary(volume.name, volume.store.attributes)
         before = journal_size(self._stores.folder)
         self._stores.retire(volume.store.path, fields)
         self._forget(volume)
-        self._metrics.count(fields["state"])
-        self._metrics.count("missing", fields["missing"])
-        log.info("volume finished", **{key: fields[key] for key in ("path", "state", "count", "missing", "failed")})
+        self._metrics.count_volume(volume.store.attributes)
+        told = "path", "state", "count", "missing", "missing_repeats", "failed", "verdict", "reasons"
+        log.info("volume finished", **{key: fields[key] for key in told})
+        for cause in fields["doubts"]:
+            log.warning("a store may hold more than one scan", path=volume.name, cause=cause)
+        for warning in fields["warnings"]:
+            log.warning("a volume needs attention", path=volume.name, cause=warning)
         self._publisher.volume(fields, (before, journal_size(self._stores.folder)))
 
     def _abandon(self, volume: LiveVolume) -> None:
         log.error("a store was removed or damaged before it was finished", path=volume.name)
-        with volume.store.lock:
-            volume.abandoned, replies = True, list(volume.end_replies)
-        self._stores.reserve(volume.store.path)
+        self._metrics.count("abandoned")
+        volume.abandoned = True
         self._forget(volume)
-        for reply in replies:
-            reply("its store was removed or damaged")
 
     def _forget(self, volume: LiveVolume) -> None:
         self._scheduler.remove(volume)
-        self._listed.discard(volume.name)
+        self._listed.discard(volume.store.uid)
+        volume.close()
 
     def _probe(self) -> None:
         """An idle daemon must know of a failed disk before a patient sits down."""

@@ -11,6 +11,8 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from octstream.daemon.logs import log
+from octstream.model.verdicts import REASONS, VERDICTS
+from octstream.store.attributes import Summary
 
 STAGES = ("receive", "store_raw", "enhance", "store_slice", "publish", "preview", "sync", "aim")
 COUNTS = {
@@ -22,8 +24,13 @@ COUNTS = {
     "failed": ("slices_failed", "Slices whose reconstruction raised an error"),
     "unrecorded": ("frames_unrecorded", "Frames that came with record: false"),
     "aimed": ("slices_aimed", "Those of them that were enhanced and published"),
+    "segmenter_failed": ("slices_segmenter_failed", "Slices that have no layers because a user's segmenter failed"),
+    "missing_repeats": ("repeats_missing", "Announced repeats of finished volumes that never came"),
     "complete": ("volumes_complete", "Volumes finished with every slice"),
-    "incomplete": ("volumes_incomplete", "Volumes finished with slices missing or raw"),
+    "incomplete": ("volumes_incomplete", "Volumes finished with frames missing, slices raw, or no known end"),
+    "doubtful": ("volumes_doubtful", "Volumes finished that may hold more than one scan"),
+    "abandoned": ("volumes_abandoned", "Volumes whose store was moved, deleted or damaged before they were finished"),
+    **{verdict: (f"volumes_{verdict}", f"Volumes finished with the verdict {verdict}") for verdict in VERDICTS},
 }
 GAUGES = {
     "healthy": ("healthy", "1 while /healthz answers 200"),
@@ -41,6 +48,7 @@ class Metrics:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._counts = dict.fromkeys(COUNTS, 0)
+        self._reasons = dict.fromkeys(REASONS, 0)
         self._history = deque([(time.monotonic(), 0, 0)], maxlen=2)
         self._faults: dict[str, str] = {}
         self._gauges: dict[str, Any] = {}
@@ -55,6 +63,14 @@ class Metrics:
     def count(self, name: str, more: int = 1) -> None:
         with self._lock:
             self._counts[name] += more
+
+    def count_volume(self, finished: Summary) -> None:
+        for name in filter(None, (finished["state"], finished["verdict"], finished["doubts"] and "doubtful")):
+            self.count(str(name))
+        self.count("missing", finished["missing"])
+        self.count("missing_repeats", finished["missing_repeats"])
+        for reason in finished["reasons"]:
+            self._reasons[reason] += 1
 
     def counts(self) -> dict[str, int]:
         return dict(self._counts)
@@ -94,6 +110,10 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         for key, value in self.counts().items():
             yield CounterMetricFamily(f"octstream_{COUNTS[key][0]}", COUNTS[key][1], value)
+        reasons = CounterMetricFamily("octstream_verdict_reasons", "Finished volumes with a reason", labels=["reason"])
+        for reason, value in self._reasons.items():
+            reasons.add_metric([reason], value)
+        yield reasons
         for key, (name, meaning) in GAUGES.items():
             yield GaugeMetricFamily(f"octstream_{name}", meaning, self._gauges.get(key, 0))
 

@@ -3,8 +3,10 @@
 import select
 import socket
 import threading
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,8 +15,9 @@ import zmq
 
 from octstream.store.folder import StoreFolder, journal_size
 from octstream.wire import messages
+from octstream.wire.history import is_request
 from octstream.wire.keys import AllowList, attach
-from octstream.wire.published import SliceMessage
+from octstream.wire.published import RAW_TOPIC, TOPICS, SliceMessage
 
 QUEUE_BYTES = 64 * 2**20  # for all subscribers together
 
@@ -25,14 +28,15 @@ class Publisher:
     def __init__(self, context: zmq.Context, url: str, stores: StoreFolder, allow: AllowList | None) -> None:
         self._lock = threading.Lock()
         self._socket = context.socket(zmq.XPUB)  # a PUB that shows what is subscribed to
-        self._socket.set(zmq.XPUB_VERBOSER, 1)
+        self._socket.set(zmq.XPUB_MANUAL, 1)  # so that a subscription to everything gets no one else's answers
         self._socket.linger, self._socket.maxmsgsize = 500, 4096
         if allow:
             allow.secure(self._socket)
         attach(self._socket, url, bind=True)
         self._port = urlsplit(self._socket.get_string(zmq.LAST_ENDPOINT)).port
         self._stores, self._journal = stores, journal_size(stores.folder)
-        self._subscriptions: dict[bytes, int] = {}
+        self._subscriptions: Counter[str] = Counter()
+        self._requests: deque[bytes] = deque(maxlen=1024)
         self._connections: set[int] = set()  # file descriptors, some of them long closed
         self._queued: list[tuple[zmq.MessageTracker, int]] = []
         self._queued_bytes = 0
@@ -43,7 +47,23 @@ class Publisher:
 
     def slice(self, message: SliceMessage, raw: Callable[[], np.ndarray]) -> None:
         """`raw` gives the slice's frame, and is called only if someone wants it."""
-        self.send("slice", *message.encode())
+        with self._lock:
+            wants_raw = self._wants(RAW_TOPIC)
+            if self._subscriptions["slice"]:
+                self._post(b"slice", "slice", *message.encode())
+        if wants_raw:
+            framed = replace(message, raw=raw()).encode()
+            with self._lock:
+                self._post(RAW_TOPIC.encode(), "slice", *framed)
+
+    def next_request(self) -> bytes | None:
+        with self._lock:
+            self._listen()
+            return self._requests.popleft() if self._requests else None
+
+    def answer(self, request: bytes, fields: Mapping[str, Any], payload: Sequence[Any]) -> None:
+        with self._lock:
+            self._post(request, "answer", fields, payload)
 
     def volume(self, fields: Mapping[str, Any], entry: tuple[int, int]) -> None:
         """`entry` is where the volume's line begins and ends in the journal."""
@@ -61,26 +81,38 @@ class Publisher:
             self._socket.close()
 
     def _wants(self, topic: str) -> bool:
-        if self._socket.closed:
-            return False
-        while self._socket.get(zmq.EVENTS) & zmq.POLLIN:
+        self._listen()
+        return self._subscriptions[topic] > 0
+
+    def _listen(self) -> None:
+        while not self._socket.closed and self._socket.get(zmq.EVENTS) & zmq.POLLIN:
             change = self._socket.recv(copy=False)
             kind, prefix = change.bytes[:1], change.bytes[1:]
-            if kind == b"\x01":
-                self._subscriptions[prefix] = self._subscriptions.get(prefix, 0) + 1
+            if kind not in (b"\x00", b"\x01"):
+                continue
+            option, step = (zmq.SUBSCRIBE, 1) if kind == b"\x01" else (zmq.UNSUBSCRIBE, -1)
+            if is_request(prefix):
+                self._socket.set(option, prefix)
+                self._requests.extend([prefix] * (step > 0))
+            named = [RAW_TOPIC] if prefix == RAW_TOPIC.encode() else []
+            for topic in named or (topic for topic in TOPICS if topic.encode().startswith(prefix)):
+                self._socket.set(option, topic.encode())
+                self._subscriptions[topic] = max(self._subscriptions[topic] + step, 0)
+            if step > 0:
                 with suppress(zmq.ZMQError):
                     self._connections.add(int(change.get(zmq.SRCFD)))
-            elif kind == b"\x00" and (left := self._subscriptions.pop(prefix, 0) - 1) > 0:
-                self._subscriptions[prefix] = left
-        return any(map(topic.encode().startswith, self._subscriptions))
 
     def _send(self, topic: str, fields: Mapping[str, Any], payload: Sequence[Any]) -> None:
-        if not self._wants(topic):
+        if self._wants(topic):
+            self._post(topic.encode(), topic, fields, payload)
+
+    def _post(self, topic: bytes, kind: str, fields: Mapping[str, Any], payload: Sequence[Any]) -> None:
+        if self._socket.closed:
             return
         if self._queued_bytes > QUEUE_BYTES:
             self._shed()
         place = {"store": str(self._stores.folder), "store_id": self._stores.identity, "journal": self._journal}
-        parts = [*messages.pack(topic, {**fields, **place}), *payload]
+        parts = [topic, messages.pack(kind, {**fields, **place, "answers": True})[1], *payload]
         if not payload:
             self._socket.send_multipart(parts)
             return

@@ -28,19 +28,18 @@ class Scheduler:
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._volumes: dict[str, LiveVolume] = {}  # oldest first
+        self._volumes: dict[str, LiveVolume] = {}  # by identity, oldest first
         self._live: deque[Task] = deque(maxlen=4096)
         self._backfill: tuple[LiveVolume, int] | None = None
         self._stopped = False
 
     def add(self, volume: LiveVolume) -> None:
         with self._changed:
-            self._volumes[volume.name] = volume
+            self._volumes[volume.store.uid] = volume
 
     def remove(self, volume: LiveVolume) -> None:
         with self._changed:
-            if self._volumes.get(volume.name) is volume:
-                del self._volumes[volume.name]
+            self._volumes.pop(volume.store.uid, None)
             volume.waiting.clear()
             volume.ready.clear()
         volume.release()

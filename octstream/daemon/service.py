@@ -19,6 +19,7 @@ from octstream.daemon.logs import log
 from octstream.daemon.metrics import Metrics
 from octstream.daemon.preview import Previews
 from octstream.daemon.publisher import Publisher
+from octstream.daemon.recall import recall
 from octstream.daemon.recorder import Recorder
 from octstream.daemon.schedule import Scheduler
 from octstream.daemon.settings import Settings
@@ -31,7 +32,7 @@ from octstream.pipeline.warm_up import warm_up_apart
 from octstream.sources.opening import open_source
 from octstream.store.catalogue import Catalogue
 from octstream.store.folder import StoreFolder
-from octstream.viewer.server import WebServer
+from octstream.viewer.server import WebServer, read_token
 from octstream.wire.keys import AllowList
 from octstream.wire.messages import Refusal
 
@@ -52,6 +53,8 @@ class Service:
             self.stores = StoreFolder(settings.store)
             resources.callback(self.stores.close)
             self.web = resources.enter_context(WebServer(settings.http, settings.token_file, settings.allow_host))
+            # For what a subscriber missed. One that has a key is known already.
+            self._token = read_token(settings.token_file) if settings.token_file and not settings.keys else None
             resources.callback((context := zmq.Context()).destroy)
             if allow := AllowList(context, settings.keys) if settings.keys else None:
                 resources.callback(allow.close)
@@ -94,6 +97,7 @@ class Service:
             recorder = self._threads.start("recorder", lambda: self._recorder.run(drain))
             keeper = self._threads.start("keeper", lambda: self._keeper.run(rest))
             previews = self._threads.start("previews", lambda: self.previews.run(rest))
+            self._threads.start("recall", lambda: recall(self._publisher, self.stores.folder, self._token, deafen))
             self._threads.start("warm-up", lambda: workers.extend(self._warm_up()), lasting=False)  # frames are stored
             self._supervise()
 

@@ -13,20 +13,22 @@ from octstream.wire.messages import Reply
 
 NEIGHBOUR_WAIT_S = 1.0  # then a slice is computed with the window that it has
 REPEAT_WAIT_S = 10.0  # longer while other frames come, since a scanner may repeat whole passes
+GONE = "its store was moved, deleted or damaged before it was finished"
 
 
 class LiveVolume:
     """The scheduler's lock guards `waiting`, `ready` and `running`. A stale slice is in one of the first two."""
 
-    def __init__(self, store: VolumeWriter, recipe: Recipe | None = None) -> None:
-        """Without a `recipe`, the store's own is used."""
+    def __init__(self, store: VolumeWriter, recipe: Recipe, *, resumed: bool = False) -> None:
+        """A volume that is `resumed` goes on with its store's recipe. The daemon's can only lend it a user's model."""
         self.store, self.name = store, store.path.name
         self.last_frame = time.monotonic()
         self.last_work: float | None = None  # None while the job's cache is empty
         self.abandoned = False  # its store was removed
         self.fault: OSError | None = None  # from the last attempt at a slice
         self.paused_until = 0.0
-        self.end_replies: list[Reply] = []
+        self.end_replies: list[Reply] = []  # owed at the next sync; the store's lock guards them
+        self._is_closed = False
         self.waiting: dict[int, float] = {}  # for neighbours or repeats, and since when
         self.ready: set[int] = set()
         self.running: set[int] = set()
@@ -34,7 +36,8 @@ class LiveVolume:
         self._job: Job | None = None
         self._unusable = ""
         try:
-            self._job = Job(recipe or Recipe.restore(*store.record()), store.acquisition, store)
+            recipe = Recipe.restore(*store.record(), recipe.segmenter) if resumed else recipe
+            self._job = Job(recipe, store.acquisition, store)
         except Exception as error:  # whatever is wrong with the recipe, the frames are kept
             self._unusable = str(error)
             log.error("a volume is stored raw only", path=self.name, cause=self._unusable)
@@ -46,6 +49,19 @@ class LiveVolume:
     @property
     def backlog(self) -> int:
         return len(self.waiting) + len(self.ready) + len(self.running)
+
+    def reply_when_synced(self, reply: Reply) -> None:
+        with self.store.lock:
+            self.end_replies.append(reply)
+            if self._is_closed:
+                self.close()
+
+    def close(self) -> None:
+        """It is finished or abandoned, so no sync will follow."""
+        with self.store.lock:
+            self._is_closed = True
+            while self.end_replies:
+                self.end_replies.pop()(GONE if self.abandoned else None)
 
     def can_start(self, index: int) -> bool:
         return index in self.ready and index not in self.running and time.monotonic() >= self.paused_until

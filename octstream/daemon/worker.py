@@ -41,10 +41,14 @@ class Worker:
         with self._metrics.timed("store_slice"):
             store.add_slice(index, done, revision)
         with self._metrics.timed("publish"):
-            done = replace(done, **dict.fromkeys(done.arrays().keys() - store.outputs))  # an older store lacks some
-            identity = {"uid": store.uid, "scan_id": store.attributes["scan_id"]}
-            message = SliceMessage.of(done, store.volume, task.volume.name, index, store.spacing_um, **identity)
+            if lacks := store.lacks:
+                done = replace(done, **dict.fromkeys(lacks))  # type: ignore[arg-type]
+            message = SliceMessage.stored(store, task.volume.name, index, done)
             self._publisher.slice(message, raw=lambda: store.plane("raw/0", index))
+        if cause := done.notes.get("segmenter_failed"):
+            self._metrics.count("segmenter_failed")
+            where = {"path": task.volume.name, "index": index, "segmenter": store.attributes.get("segmenter")}
+            log.error("the segmenter failed, and a slice has no layers", **where, cause=cause)
         self._metrics.count("enhanced")
         if task.fed_at is not None:
             self._previews.offer_enhanced(store, index, done.enhanced, task.fed_at)

@@ -20,7 +20,7 @@ import structlog
 from octstream.model.errors import InputError
 from octstream.model.scan import MAX_SLICES, Acquisition
 from octstream.sources import query
-from octstream.sources.octproz_buffers import POLL_S, Break, bscans
+from octstream.sources.octproz_buffers import POLL_S, Break, Unwatched, bscans
 from octstream.wire.messages import End, Frame, Refusal, new_scan_id
 
 log = structlog.get_logger()
@@ -31,6 +31,10 @@ PAUSE_S = 3.0
 CONNECT_S, RETRY_S = 2.0, 0.2
 STALL_S = 5.0  # a daemon that takes no frame for this long has lost its disk
 FORM = "octproz://HOST:PORT?count=N"
+UNWATCHED = (
+    "the daemon was held up while it came, so a pause between two scans may have gone unseen. "
+    'Tick "Append send timestamp" in OCTproZ\'s Socket Stream extension'
+)
 
 
 class OCTproZ:
@@ -53,6 +57,7 @@ class OCTproZ:
             raise InputError(f"{declared['count']} B-scans do not divide into runs of {self._repeats} repeats")
         self._address, self._acquisition = (host, port), Acquisition(**described)
         self._volume, self._scan_id, self._volumes, self._counted = "", "", 0, 0
+        self._doubt: str | None = None  # of the next frame
 
     def messages(self, stop: threading.Event) -> Iterator[Message]:
         """The socket is read on a thread of its own, because OCTproZ keeps in memory all that a client leaves."""
@@ -103,7 +108,10 @@ class OCTproZ:
                 log.info("connected to OCTproZ")
                 with connection:
                     for item in bscans(connection, self._pause, stop):
-                        yield from self._cut(item) if isinstance(item, Break) else self._count(item)
+                        if isinstance(item, Unwatched):
+                            self._doubt = UNWATCHED
+                        else:
+                            yield from self._cut(item) if isinstance(item, Break) else self._count(item)
             stop.wait(RETRY_S)
 
     def _count(self, pixels: np.ndarray) -> Iterator[Message]:
@@ -113,7 +121,8 @@ class OCTproZ:
         index, repeat = divmod(self._counted, self._repeats)
         place = index % self._slices if self._slices else index, pixels, self._slices or None
         marks = self._acquisition, repeat, self._repeats, time.time_ns()
-        yield Frame(self._volume, *place, *marks, scan_id=self._scan_id, record=self._record)
+        doubt, self._doubt = self._doubt if self._counted else None, None
+        yield Frame(self._volume, *place, *marks, scan_id=self._scan_id, record=self._record, doubt=doubt)
         self._counted += 1
         if self._record and self._counted == self._slices * self._repeats:
             yield self._end()

@@ -34,14 +34,18 @@ class Break(NamedTuple):
     is_fault: bool = False
 
 
-def bscans(connection: socket.socket, pause: float, stop: threading.Event) -> Iterator[np.ndarray | Break]:
+class Unwatched:
+    """The next buffer may have waited while the daemon was held up, so a pause before it would not have been seen."""
+
+
+def bscans(connection: socket.socket, pause: float, stop: threading.Event) -> Iterator[np.ndarray | Break | Unwatched]:
     """(depth, A-scan) frames, each as soon as it is whole. A Break comes last."""
-    stream, previous = _Stream(connection, stop), None
+    stream, previous = _Stream(connection, pause, stop), None
     stamped: bool | None = None
-    patience, reminded = pause, -REMIND_S
+    sent_at, reminded = 0.0, -REMIND_S
     try:
         while True:
-            if not stream.wait(patience):
+            while not stream.wait():
                 yield Break("the stream paused")
                 stamped = None
             try:
@@ -54,12 +58,17 @@ def bscans(connection: socket.socket, pause: float, stop: threading.Event) -> It
                 previous = stamped = None
                 continue
             stream.take(HEADER.size)
+            before, sent_at = sent_at, STAMP.unpack(stream.peek(STAMP.size))[0] / 1000
             if stamped is None:  # no flag says so, but pixels do not spell today's date
-                stamped = abs(STAMP.unpack(stream.peek(STAMP.size))[0] / 1000 - time.time()) < 86_400
+                stamped = abs(sent_at - time.time()) < 86_400
+            elif stamped and abs(sent_at - before) > stream.patience:
+                yield Break("the stream paused")
+            if not stamped and stream.is_behind():
+                yield Unwatched()
             stream.take(STAMP.size * stamped)
             if previous and previous != (shape, dtype):
                 yield Break("the frame size or bit depth changed")
-            previous, patience = (shape, dtype), pause + count * shape[0] / SLOWEST_ASCANS_PER_S
+            previous, stream.patience = (shape, dtype), pause + count * shape[0] / SLOWEST_ASCANS_PER_S
             for _ in range(count):
                 yield stream.take(shape[0] * shape[1] * dtype.itemsize).view(dtype).reshape(shape).T
     except (OSError, EOFError):
@@ -84,8 +93,11 @@ def _read_header(header: bytes) -> tuple[tuple[int, int], np.dtype, int]:
 class _Stream:
     """Reads raise EOFError once the connection is closed, or soon after `stop` is set."""
 
-    def __init__(self, connection: socket.socket, stop: threading.Event) -> None:
+    def __init__(self, connection: socket.socket, patience: float, stop: threading.Event) -> None:
         self._connection, self._stop = connection, stop
+        self.patience = patience  # a longer silence is a pause
+        self._read_at = time.monotonic()  # or when the daemon last saw that the stream had paused
+        self._behind_until = 0.0
         self._ahead = b""
         self._deadline: float | None = None
         connection.settimeout(POLL_S)
@@ -94,14 +106,18 @@ class _Stream:
             for option, value in KEEPALIVE.items():
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
-    def wait(self, seconds: float) -> bool:
-        """Whether a byte came in time."""
-        deadline = time.monotonic() + seconds
+    def wait(self) -> bool:
+        """Whether a byte came before the silence was a pause. What came while the daemon was held up counts."""
         while not self._ahead:
+            looked_at = time.monotonic()
             self._read_ahead(HEADER.size)
-            if time.monotonic() > deadline:
+            if not self._ahead and looked_at - self._read_at > self.patience:
+                self._read_at, self._behind_until = time.monotonic(), 0.0
                 return False
         return True
+
+    def is_behind(self) -> bool:
+        return time.monotonic() < self._behind_until
 
     def peek(self, size: int) -> bytes:
         while len(self._ahead) < size:
@@ -135,6 +151,10 @@ class _Stream:
                 raise EOFError
         try:
             if size := self._connection.recv_into(room):
+                before, self._read_at = self._read_at, time.monotonic()
+                if (held_up := self._read_at - before) > self.patience + 3 * POLL_S:  # or `wait` would have seen it
+                    # Frames are stored faster than they are made, so catching up takes no longer than that.
+                    self._behind_until = max(self._behind_until, self._read_at) + held_up
                 return size
         except TimeoutError as error:
             if error.errno is None and not self._stop.is_set():  # with an errno, the system has given the peer up

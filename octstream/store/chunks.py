@@ -1,7 +1,6 @@
 """Zarr 3 nodes, one chunk file at a time. zarr-python would cost more for each slice than all else in the daemon."""
 
 import json
-import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,10 +15,10 @@ from octstream.store.disk import FOLDER_MODE, write_whole
 
 Key = tuple[int, ...]  # a chunk's place in the grid
 
-ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
-CRC32C = {"name": "crc32c"}
-_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _TEXT = {"name": "vlen-utf8", "configuration": {}}
+_ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
+_CRC32C = {"name": "crc32c"}
 _KEYS = {"name": "default", "configuration": {"separator": "."}}  # "/" would cost two folders for each chunk
 
 
@@ -27,11 +26,26 @@ class DamagedError(InputError):
     """A file of a store is absent, or does not hold what was written."""
 
 
+class AbsentError(DamagedError):
+    """A chunk is not there. That is damage only if it was ever written."""
+
+
+class GoneError(DamagedError, FileNotFoundError):
+    """A store has been moved or deleted since it was opened. Another may have its path."""
+
+
+def checksum(content: Any) -> bytes:
+    return google_crc32c.value(content).to_bytes(4, "little")
+
+
 def read_node(folder: Path) -> dict[str, Any]:
     try:
-        return json.loads((folder / "zarr.json").read_bytes())
+        node = json.loads((folder / "zarr.json").read_bytes())
+        if not isinstance(node, dict):
+            raise ValueError("it holds no map")
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
-        raise DamagedError(f"{folder} is not part of an octstream store: it has no readable zarr.json") from error
+        raise DamagedError(f"{folder} is damaged, or no part of a store: it has no readable zarr.json") from error
+    return node
 
 
 def write_node(folder: Path, node: Mapping[str, Any], *, durable: bool = False) -> None:
@@ -43,47 +57,60 @@ def write_group(folder: Path, attributes: Mapping[str, Any], *, durable: bool = 
     write_node(folder, {"node_type": "group", "attributes": attributes}, durable=durable)
 
 
-class Chunks:
-    """The chunk files of one array."""
+def array_node(
+    shape: Sequence[int],
+    chunk_shape: Sequence[int],
+    dtype: Any,
+    dimensions: Sequence[str | None],
+    *,
+    compressed: bool = False,
+    fill: object = 0,
+) -> dict[str, Any]:
+    """The metadata of an array whose chunks end in a checksum."""
+    return {
+        "node_type": "array",
+        "shape": list(shape),
+        "data_type": "string" if dtype is str else np.dtype(dtype).name,
+        "chunk_grid": chunk_grid(chunk_shape),
+        "chunk_key_encoding": _KEYS,
+        "fill_value": fill,
+        "codecs": [_TEXT if dtype is str else BYTES, *[_ZSTD] * compressed, _CRC32C],
+        "dimension_names": list(dimensions),
+        "attributes": {},
+    }
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._node = folder, read_node(folder)
-        self._stem = str(folder / "c")
-        first, *rest = self._node["codecs"]
-        self._codec = rest[0] if rest else None
-        if first not in (_BYTES, _TEXT) or rest not in ([], [ZSTD], [CRC32C]):
-            raise DamagedError(f"{folder} was encoded again by another program: open it with zarr")
-        self.dtype = np.dtype(object if first == _TEXT else self._node["data_type"])
-        self.chunk_shape = tuple(self._node["chunk_grid"]["configuration"]["chunk_shape"])
+
+def chunk_grid(chunk_shape: Sequence[int]) -> dict[str, Any]:
+    return {"name": "regular", "configuration": {"chunk_shape": list(chunk_shape)}}
+
+
+class Chunks:
+    """The chunk files of one array. In format 1, not every array has checksums."""
+
+    def __init__(self, folder: Path, node: dict[str, Any]) -> None:
+        self.folder, self._node, self._stem = folder, node, str(folder / "c")
+        chunk_shape, (self._serializer, *rest) = self._chunking()
+        if self._serializer not in (BYTES, _TEXT) or rest not in ([], [_ZSTD], [_CRC32C], [_ZSTD, _CRC32C]):
+            raise DamagedError(f"{folder} is damaged, or was encoded again by another program: open it with zarr")
+        self._compressed, self._checked = _ZSTD in rest, _CRC32C in rest
+        self.dtype = np.dtype(object if self._serializer == _TEXT else node["data_type"])
+        self.chunk_shape, self.fill = tuple(chunk_shape), node["fill_value"]
+
+    def _chunking(self) -> tuple[list[int], list[Any]]:
+        return self._node["chunk_grid"]["configuration"]["chunk_shape"], self._node["codecs"]
 
     @classmethod
-    def create(
-        cls,
-        folder: Path,
-        shape: Sequence[int],
-        chunk_shape: Sequence[int],
-        dtype: Any,
-        dimensions: Sequence[str | None],
-        codec: Mapping[str, Any] | None = None,
-        fill: object = 0,
-    ) -> Self:
-        node = {
-            "node_type": "array",
-            "shape": list(shape),
-            "data_type": "string" if dtype is str else np.dtype(dtype).name,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunk_shape)}},
-            "chunk_key_encoding": _KEYS,
-            "fill_value": fill,
-            "codecs": [_TEXT if dtype is str else _BYTES, *([codec] if codec else [])],
-            "dimension_names": list(dimensions),
-            "attributes": {},
-        }
-        write_node(folder, node)
-        return cls(folder)
+    def create(cls, folder: Path, node: dict[str, Any], *, durable: bool = False) -> Self:
+        write_node(folder, node, durable=durable)
+        return cls(folder, node)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self._node["shape"])
+
+    def plain_node(self) -> dict[str, Any]:
+        """The metadata that goes with `serialized` chunks."""
+        return self._node | {"zarr_format": 3, "chunk_grid": chunk_grid(self.chunk_shape), "codecs": [self._serializer]}
 
     def resize(self, *leading: int) -> None:
         shape = [*leading, *self.shape[len(leading) :]]
@@ -99,49 +126,65 @@ class Chunks:
         places = (name.split(".")[1:] for name in os.listdir(self.folder) if name.startswith("c."))
         return sorted(tuple(map(int, place)) for place in places if all(map(str.isdigit, place)))
 
-    def write(self, key: Key, chunk: np.ndarray, *, durable: bool = False) -> str:
+    def serialized(self, chunk: np.ndarray) -> np.ndarray:
         if self.dtype == object:
-            parts = [VLenUTF8().encode(chunk)]
-        else:
-            content = np.ascontiguousarray(chunk, self.dtype).reshape(self.chunk_shape).reshape(-1).view(np.uint8)
-            parts = [zstd.compress(content, 1) if self._codec == ZSTD else content]
-            if self._codec == CRC32C:
-                parts.append(google_crc32c.value(content).to_bytes(4, "little"))
-        write_whole(path := self.path(key), *parts, durable=durable)
+            return np.frombuffer(VLenUTF8().encode(chunk), np.uint8)
+        return np.ascontiguousarray(chunk, self.dtype).reshape(self.chunk_shape).reshape(-1).view(np.uint8)
+
+    def encode(self, chunk: np.ndarray) -> list[Any]:
+        """The buffers that make up a stored chunk."""
+        content = zstd.compress(self.serialized(chunk), 1) if self._compressed else self.serialized(chunk)
+        return [content, checksum(content)] if self._checked else [content]
+
+    def write(self, key: Key, chunk: np.ndarray, *, durable: bool = False) -> str:
+        """Returns the file that must be synced."""
+        write_whole(path := self.path(key), *self.encode(chunk), durable=durable)
         return path
+
+    def delete(self, key: Key) -> None:
+        os.unlink(self.path(key))
 
     def read(self, key: Key) -> np.ndarray:
-        """A chunk that must exist, checked as far as its codec allows."""
-        path = self.path(key)
+        """Raises AbsentError on a chunk that is not there, and DamagedError on one that fails its checks."""
         try:
-            with open(path, "rb", buffering=0) as file:
-                content = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
-                content = content[: file.readinto(content.data)]
-            if self.dtype == object:
-                return VLenUTF8().decode(content).reshape(self.chunk_shape)
-            if self._codec == ZSTD:
-                content = np.frombuffer(zstd.decompress(content), np.uint8).copy()
-            elif self._codec == CRC32C:
-                content, checksum = content[:-4], content[-4:].tobytes()
-                if google_crc32c.value(content).to_bytes(4, "little") != checksum:
+            content = self._fetch(key)
+            if self._checked:
+                content, stored = content[:-4], content[-4:].tobytes()
+                if checksum(content) != stored:
                     raise ValueError("its checksum is wrong")
-            return content.view(self.dtype).reshape(self.chunk_shape)
-        except (FileNotFoundError, ValueError, RuntimeError) as error:
-            raise DamagedError(f"{path} is damaged: {error}") from error
+            if self._compressed:
+                content = np.frombuffer(zstd.decompress(content), np.uint8).copy()
+            return (VLenUTF8().decode(content) if self.dtype == object else content.view(self.dtype)).reshape(
+                self.chunk_shape
+            )
+        except FileNotFoundError as error:
+            raise AbsentError(f"{self.path(key)} is damaged or missing: a chunk that was stored is gone") from error
+        except (ValueError, RuntimeError) as error:
+            raise DamagedError(f"{self.path(key)} is damaged: {error}") from error
 
-    def read_or_fill(self, key: Key) -> np.ndarray:
-        if os.path.exists(self.path(key)):
+    def _fetch(self, key: Key) -> np.ndarray:
+        with open(self.path(key), "rb", buffering=0) as file:
+            content = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
+            return content[: file.readinto(content.data)]
+
+    def blank(self) -> np.ndarray:
+        return np.full(self.chunk_shape, self.fill, self.dtype)
+
+    def read_or_blank(self, key: Key) -> np.ndarray:
+        try:
             return self.read(key)
-        return np.full(self.chunk_shape, self._node["fill_value"], self.dtype)
+        except AbsentError:
+            return self.blank()
 
-    def patch(self, position: Key, value: int) -> str:
-        """Set one element of an array that has no codec, in place."""
-        key, within = zip(*map(divmod, position, self.chunk_shape), strict=True)
-        path = self.path(key)
-        if not os.path.exists(path):
-            self.write(key, self.read_or_fill(key))
-        offset = sum(place * math.prod(self.chunk_shape[axis + 1 :]) for axis, place in enumerate(within))
-        with open(path, "r+b", buffering=0) as file:
-            file.seek(offset * self.dtype.itemsize)
-            file.write(np.array(value, self.dtype).tobytes())
-        return path
+    def intact(self, keys: Sequence[Key]) -> list[Key]:
+        """Those of these chunks that read back whole. The others are deleted."""
+        whole = []
+        for key in keys:
+            try:
+                self.read(key)
+                whole.append(key)
+            except AbsentError:
+                pass
+            except DamagedError:
+                self.delete(key)
+        return whole

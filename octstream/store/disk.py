@@ -2,17 +2,33 @@
 
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
 FOLDER_MODE, FILE_MODE = 0o770, 0o660  # scans are patient data: nothing for other users, whatever the umask
 PARTIAL = ".partial"
 SYNC_THREADS = 4  # a disk serves flushes that wait together in the time of one
+
+_PLAIN = re.compile(r"[A-Za-z0-9._-]{1,128}")
+_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # Windows, whatever the suffix
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether every system takes this as the stem of a file's name."""
+    return bool(_PLAIN.fullmatch(name)) and not _DEVICE.match(name)
+
+
+def write_all(file: FileIO, part: Any) -> None:
+    rest = memoryview(part)
+    while rest:
+        rest = rest[file.write(rest) :]
 
 
 def private(path: str, flags: int) -> int:
@@ -25,9 +41,7 @@ def write_whole(path: str, *parts: Any, durable: bool = False) -> None:
     try:
         with open(partial, "wb", buffering=0, opener=private) as file:
             for part in parts:
-                rest = memoryview(part)
-                while rest:
-                    rest = rest[file.write(rest) :]
+                write_all(file, part)
             if durable:
                 os.fsync(file.fileno())
         _replace(partial, path)

@@ -8,39 +8,29 @@ import secrets
 import shutil
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from octstream.model.errors import InputError
-from octstream.store.disk import FOLDER_MODE, PARTIAL, append_entry, sync_folder, write_whole
+from octstream.store.attributes import Attributes, Summary, derived_uid
+from octstream.store.disk import FOLDER_MODE, PARTIAL, append_entry, is_plain_name, sync_folder, write_whole
 
 SUFFIX = ".ome.zarr"
 BOOKS = ".octstream"  # the folder of the daemon's own files
 
-_PLAIN = re.compile(r"[A-Za-z0-9._-]{1,128}")
-_DEVICE = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\.|$)", re.IGNORECASE)  # Windows, whatever the suffix
-
 
 def safe_stem(volume: str) -> str:
     """A file name for any text. `~` is in no plain name, so a made one never takes a plain one's place."""
-    if _PLAIN.fullmatch(volume) and not _DEVICE.match(volume):
+    if is_plain_name(volume):
         return volume
     letters = unicodedata.normalize("NFKD", volume[:200]).encode("ascii", "ignore").decode()
     hint = re.sub(r"[^A-Za-z0-9-]+", "_", letters).strip("_-")[:48] or "scan"
     return f"{hint}~{hashlib.sha256(volume.encode()).hexdigest()[:10]}"
 
 
-def is_store_name(name: str) -> bool:
-    """Whether this could be a store's name, and so cannot lead out of the store folder."""
-    return name.endswith(SUFFIX) and not re.search(r"[/\\:\0]", name) and len(name) < 256
-
-
-def summary(name: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
+def summary(path: str, attributes: Attributes) -> dict[str, Any]:
     """The fields of a `volume` message."""
-    return {"path": name} | {
-        key: attributes[key] for key in ("volume", "state", "count", "missing", "failed", "created", "uid", "scan_id")
-    }
+    return {"path": path} | {key: value for key, value in attributes.items() if key in Summary.__annotations__}
 
 
 def read_journal(folder: Path, start: int) -> Iterator[tuple[dict[str, Any], int]]:
@@ -51,8 +41,12 @@ def read_journal(folder: Path, start: int) -> Iterator[tuple[dict[str, Any], int
             if not line.endswith(b"\n"):
                 return
             start += len(line)
-            with suppress(ValueError):  # a line that a power cut or a full disk tore
-                yield json.loads(line), start
+            try:
+                entry = json.loads(line)
+                entry = {"path": entry["path"], "uid": derived_uid(entry)} | entry
+            except (ValueError, LookupError, TypeError):  # a line that a power cut or a full disk tore
+                continue
+            yield entry, start
 
 
 def journal_size(folder: Path) -> int:
@@ -74,6 +68,7 @@ class StoreFolder:
 
         self.folder = folder.resolve()
         self._books, self._open = self.folder / BOOKS, self.folder / BOOKS / "open"
+        self._names = self._books / "names"
         self._lock = filelock.FileLock(self._books / "lock", mode=0o660, thread_local=False)
         try:
             self._take()
@@ -89,28 +84,34 @@ class StoreFolder:
         (self._books / "journal").touch(0o660)
         if not (identity := store_id(self.folder)):
             write_whole(str(self._books / "id"), (identity := secrets.token_hex(8)).encode())
+        if not self._names.is_dir():
+            self._list_names()
         self.identity = identity
         self._device = self.folder.stat().st_dev
+
+    def _list_names(self) -> None:
+        """Once, in a folder that has stores from before the list."""
+        (draft := self._books / f"names{PARTIAL}").mkdir(FOLDER_MODE, exist_ok=True)
+        given = (Path(entry["path"]) for entry, _ in read_journal(self.folder, 0))
+        for path in (*given, *self.folder.glob(f"*{SUFFIX}")):
+            (draft / path.name.lower()).touch(0o660)
+        draft.rename(self._names)
 
     def close(self) -> None:
         self._lock.release()
 
     def add(self, volume: str, lay_out: Callable[[Path], object]) -> Path:
-        """Make a store under a name that is free, and list it as open. It appears whole or not at all."""
+        """Make a store under a name that was never given, and list it as open. It appears whole or not at all."""
         path, draft = self._free_path(safe_stem(volume)), self._books / f"new{PARTIAL}"
         try:
             lay_out(draft)
             self._marker(path).touch(0o660)
+            (self._names / path.name.lower()).touch(0o660)
             draft.rename(path)
         except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
             raise
         return path
-
-    def reserve(self, path: Path) -> None:
-        """Keep a name from being given again before the next start."""
-        with suppress(OSError):
-            self._marker(path).touch(0o660)
 
     def _marker(self, path: Path) -> Path:
         return self._open / f"{path.name}.open"
@@ -122,8 +123,8 @@ class StoreFolder:
             return self.folder / (f"{stem}~{number}{SUFFIX}" if number > 1 else stem + SUFFIX)
 
         def is_taken(number: int) -> bool:
-            # The disk decides whether letter case counts. A store that was deleted while open may still get slices.
-            return os.path.lexists(numbered(number)) or self._marker(numbered(number)).exists()
+            # In any letter case, since stores are copied to disks that ignore it; and also if its store has gone.
+            return (self._names / numbered(number).name.lower()).exists() or os.path.lexists(numbered(number))
 
         taken, free = 0, 1
         while is_taken(free):
@@ -135,7 +136,7 @@ class StoreFolder:
 
     def sync(self) -> None:
         """Force the names of new stores onto the disk."""
-        for folder in (self._open, self._books, self.folder):
+        for folder in (self._open, self._names, self._books, self.folder):
             sync_folder(folder)
 
     def unfinished(self) -> list[Path]:
@@ -148,6 +149,10 @@ class StoreFolder:
         if finished:
             append_entry(self._books / "journal", finished)
         self._marker(path).unlink(missing_ok=True)
+
+    def recent(self) -> Iterator[dict[str, Any]]:
+        """The last few thousand entries of the journal."""
+        return (entry for entry, _ in read_journal(self.folder, max(journal_size(self.folder) - 2**20, 0)))
 
     def is_there(self) -> bool:
         """False while the folder's disk is unplugged or unmounted."""

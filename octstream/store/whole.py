@@ -9,6 +9,8 @@ from octstream.model.errors import InputError
 from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition, Frames
 from octstream.store import layout
+from octstream.store.attributes import new_attributes
+from octstream.store.reader import StoredVolume
 from octstream.store.writer import VolumeWriter
 
 
@@ -33,15 +35,22 @@ def write_volume(
         raise InputError(f"{path} already exists")
     count = max(count or 0, max(frames.held()) + 1)
     first = next(iter(frames.read(min(frames.held())).values()))
-    layout.create(path, volume, first, acquisition, record, count, count, meta)
+    source = frames if isinstance(frames, StoredVolume) else None
+    described = new_attributes(volume, acquisition, record[0], scan_id=scan_id, expected=count, meta=meta)
+    if source is not None:  # a new store of the same frames is no more whole, or more certain, than the old
+        described["scan_id"] = scan_id or source.attributes["scan_id"]
+        described["doubts"], described["late_meta"] = source.attributes["doubts"], source.attributes["late_meta"]
+    layout.create(path, described, record[1], first, count)
     writer = VolumeWriter(path)
-    writer.describe(scan_id=scan_id)
 
     def add_frames(index: int) -> None:
         if index not in writer.held():
-            held = frames.read(index)
-            for repeat, frame in sorted(held.items()):
-                writer.add_frame(index, frame, repeat=repeat, repeats=max(held) + 1)
+            for repeat, frame in sorted(frames.read(index).items()):
+                marks: dict[str, Any] = {"repeat": repeat, "repeats": frames.run_length(index)}
+                if source is not None:
+                    marks["time_ns"] = source.frame_time_ns(index, repeat)
+                    marks["meta"] = source.frame_meta(index, repeat) if meta == source.meta else None
+                writer.add_frame(index, frame, **marks)
 
     for index, done in slices:
         add_frames(index)
@@ -49,4 +58,7 @@ def write_volume(
     for index in frames.held():
         add_frames(index)
     writer.seal()
+    if source is not None:
+        told = source.attributes
+        writer.describe(open_ended=told["open_ended"] or not (told["sealed"] or told["expected"]))
     writer.finish()

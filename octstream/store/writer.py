@@ -1,7 +1,7 @@
 """Write a volume so that a crash or a power cut at any moment leaves a store that can be finished.
 
-Chunks are renamed into place at once, and `sync` forces them onto the disk in batches. Only then does it write
-`state` and `repeats/received`, which vouch for them. `recover` checks whatever else it finds against its checksum.
+Chunks are put in place at once, and `sync` forces them onto the disk in batches. Only then does it write `state` and
+`repeats/received`, which vouch for them. `recover` checks whatever else it finds against its checksum.
 """
 
 import json
@@ -9,37 +9,44 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from octstream.model.outputs import Slice
 from octstream.model.scan import MAX_SLICES
+from octstream.pipeline.cautions import cautions
 from octstream.pipeline.report import report
-from octstream.store import layout
-from octstream.store.chunks import Chunks, DamagedError, Key
+from octstream.store import frame_log, guest_labels, layout
+from octstream.store.attributes import Attributes
+from octstream.store.chunks import AbsentError, Chunks, DamagedError, Key
 from octstream.store.disk import PARTIAL, sync_files, sync_folder
-from octstream.store.layout import ENHANCED, RAW
+from octstream.store.frame_log import Particulars
+from octstream.store.layout import ANNOUNCED, ENHANCED, NO_TIME, RAW
 from octstream.store.reader import StoredVolume
+from octstream.store.shards import Shards
 
 Affected = Callable[[int], Iterable[int]]  # the slices that a new frame at an index makes stale
 
 MAX_META_KEYS = 1024
+MAX_DOUBTS = 8
 
 
 class VolumeWriter(StoredVolume):
     """One thread adds frames. Any thread may add slices, each index from one at a time, and any may sync."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.lock, self._syncing, self._appending = threading.RLock(), threading.Lock(), threading.Lock()
+        self._pending: dict[str, dict[Key, Any]] = defaultdict(dict)  # elements of the small arrays, until the sync
         super().__init__(path)
         self.extent = max(self._held, default=-1) + 1  # one past the last index held
-        self.lock, self._syncing = threading.RLock(), threading.Lock()
+        self._log = frame_log.log_path(self.path)
         self._vouched = self._state.copy()  # `state` as the disk has it, or is about to
         self._revisions: dict[int, int] = defaultdict(int)
         self._unsynced: set[str] = set()
-        self._notes: dict[int, str] = {}
         self._repeat_blocks: set[int] = set()
         self._changed = self._described = self._sync_failed = False
         self._laid_out = True  # the metadata may not be on the disk yet
@@ -52,29 +59,75 @@ class VolumeWriter(StoredVolume):
         repeat: int = 0,
         repeats: int = 1,
         time_ns: int | None = None,
+        meta: Mapping[str, Any] | None = None,
         affected: Affected = lambda index: (),
     ) -> list[int]:
-        """Store a frame that is not yet held, and return the slices that are stale because of it."""
+        """Store a frame that is not yet held, and return the slices that are stale because of it.
+
+        Without `meta`, it has that of the first frame.
+        """
+        self.check_place()
         if index >= len(self):
             self._resize(max(min(2 * len(self), MAX_SLICES), index + 1))
+        particulars = Particulars(max(repeats, repeat + 1), time_ns, self._differences(meta))
+        if particulars != frame_log.NOTHING:
+            frame_log.append(self._log, index, repeat, particulars)
         held = self.repeat_numbers(index)
-        is_repeat = repeats > 1 or repeat > 0 or bool(held)
+        is_repeat = particulars.repeats > 1 or bool(held)
         paths = []
         if is_repeat:
-            self._make_room_for(max(repeats, repeat + 1))
-            frames, times = self._chunks["repeats/frames"], self._chunks["repeats/time_ns"]
+            self._make_room_for(particulars.repeats)
+            frames = self._chunks["repeats/frames"]
             if held and index not in self._repeats:  # the first frame did not say that repeats would follow
                 paths.append(frames.write((index, 0), self.plane("raw/0", index)))
-            if time_ns is not None:
-                paths.append(times.patch((index, repeat), time_ns))
+                for table in ("time_ns", "frame_meta"):
+                    self._set(f"repeats/{table}", (index, 0), self._of_frames(table, [index], None)[0])
             paths.append(frames.write((index, repeat), frame))
         if not held or repeat < held[0]:
-            if time_ns is not None:
-                paths.append(self._chunks["time_ns"].patch((index,), time_ns))
             paths.append(self._chunks["raw/0"].write((index,), frame, durable=bool(held)))
         with self.lock:
             self._admit(index, tuple(sorted((*held, repeat))) if is_repeat else (), paths)
+            self._note(index, repeat, particulars)
             return self._invalidate({index, *affected(index)})
+
+    def _differences(self, meta: Mapping[str, Any] | None) -> dict[str, Any]:
+        """From the first frame's, with None for what is left out. So a patient's details stand in one place only."""
+        if meta is None or meta == (first := self._first_meta()):
+            return {}
+        return {key: meta.get(key) for key in {**first, **meta} if meta.get(key) != first.get(key)}
+
+    def _note(self, index: int, repeat: int, particulars: Particulars) -> None:
+        repeats, time_ns, meta = particulars
+        if len(self.meta) < MAX_META_KEYS and (late := [key for key in meta if key not in self.meta]):
+            late_meta = [*self.attributes["late_meta"], *late]
+            self.describe(meta=self.meta | {key: meta[key] for key in late}, late_meta=late_meta)
+        values = {"time_ns": NO_TIME if time_ns is None else time_ns, "frame_meta": json.dumps(meta) if meta else ""}
+        for table, value in values.items():
+            if repeat == self.repeat_numbers(index)[0]:
+                self._set(table, (index,), value)
+            if index in self._repeats:
+                self._set(f"repeats/{table}", (index, repeat), value)
+        if index in self._repeats:
+            self._announced[index] = max(repeats, self._announced.get(index, 0), self._repeats[index][-1] + 1)
+            self._set(ANNOUNCED, (index,), self._announced[index])
+
+    def _set(self, node: str, position: Key, value: Any) -> None:
+        if node in self._chunks:  # format 1 lacks some
+            with self.lock:
+                self._pending[node][position] = value
+
+    def _was_written(self, node: str, chunks: Chunks, key: Key) -> bool:
+        return not self._pending.get(node) and super()._was_written(node, chunks, key)
+
+    def _values(self, node: str, positions: Iterable[Key]) -> list[Any]:
+        positions = list(positions)
+        with self.lock:
+            known = {
+                position: self._pending[node][position] for position in positions if position in self._pending[node]
+            }
+        rest = [position for position in positions if position not in known]
+        known.update(zip(rest, super()._values(node, rest), strict=True))
+        return [known[position] for position in positions]
 
     def _admit(self, index: int, repeats: tuple[int, ...], paths: Iterable[str]) -> None:
         self._hold(index, repeats)
@@ -100,11 +153,19 @@ class VolumeWriter(StoredVolume):
         """Store a slice. Returns False if a frame has made it stale meanwhile, and it stays marked as raw."""
         if self._vouched[index] == ENHANCED:
             self.sync()  # the disk must not vouch for a slice while it is being replaced
-        arrays = {self.outputs[name].node: array for name, array in done.arrays().items() if name in self.outputs}
-        paths = [self._chunks[node].write((index,), array) for node, array in arrays.items()]
+        self.check_place()
+        paths, encoded = [], []
+        for name, output in self.outputs.items():
+            if isinstance(chunks := self._chunks[output.node], Shards):
+                encoded.append((chunks, b"".join(chunks.encode(getattr(done, name)))))
+            else:
+                paths.append(chunks.write((index,), getattr(done, name)))
+        with self._appending:
+            paths += [shards.append((index,), chunk) for shards, chunk in encoded]
+        notes = json.dumps(done.notes) if done.notes else ""
         with self.lock:
             self._unsynced.update(paths)
-            self._notes[index] = json.dumps(done.notes) if done.notes else ""
+            self._set("notes", (index,), notes)
             self._changed = True
             if current := revision == self._revisions[index]:
                 self._state[index] = ENHANCED
@@ -113,29 +174,47 @@ class VolumeWriter(StoredVolume):
     def describe(self, **attributes: Any) -> None:
         """Change attributes, as of the next sync."""
         with self.lock:
-            if any(self.attributes[key] != value for key, value in attributes.items()):
-                self.attributes = self.attributes | attributes
+            if (changed := cast(Attributes, {**self.attributes, **attributes})) != self.attributes:
+                self.attributes = changed
                 self._described = self._changed = True
 
-    def add_meta(self, meta: Mapping[str, Any]) -> None:
-        """Keep the entries that are new. The first value of each stands."""
-        if meta.keys() - self.meta.keys() and len(self.meta) < MAX_META_KEYS:
-            self.describe(meta={**meta, **self.meta})
+    def doubt(self, cause: str) -> None:
+        """Mark the store as one that may hold frames of more than one scan."""
+        if cause not in (doubts := self.attributes["doubts"]) and len(doubts) < MAX_DOUBTS:
+            self.describe(doubts=[*doubts, cause])
 
-    def seal(self, count: int | None = None) -> None:
-        """No more frames will come. The volume is never cut shorter than what it holds."""
-        declared = self.attributes["expected"] if count is None else count
-        self.describe(sealed=True, count=max(declared or 0, self.extent, 1))
+    def seal(self, count: int | None = None, *, ended: bool = True) -> None:
+        """No more frames will come, whether the scanner has `ended` the scan or not. No frame is ever cut off."""
+        declared = (self.attributes["expected"] if count is None else count) or 0
+        self.describe(sealed=True, count=max(declared, self.extent, 1), open_ended=not ended and declared < self.extent)
+
+    def is_whole(self, count: int | None) -> bool:
+        """Whether it would lack no slice if it were sealed with this count."""
+        return len(self._held) >= max(count or self.attributes["expected"] or 0, self.extent)
 
     def finish(self) -> None:
         """Give a sealed volume its final length and its report, with everything on the disk first."""
-        count = self.attributes["count"]
-        self._resize(count)
+        self.check_place()
+        self._resize(count := self.attributes["count"] or 1)
         self.sync()
-        outcome = asdict(report(count, self._held, self.all_notes(), self.acquisition))
-        layout.write_root(self.path, self.attributes | outcome, durable=True)
+        notes = self.all_notes()
+        outcome = report(
+            count,
+            self._held,
+            notes,
+            self.acquisition,
+            missing_repeats=sum(self.run_length(index) - self.count(index) for index in self._repeats),
+            open_ended=self.attributes["open_ended"],
+            doubts=self.attributes["doubts"],
+        )
+        more = {"frames": self.frame_count(), "warnings": cautions(self, self.acquisition, notes)}
+        final = cast(Attributes, {**self.attributes, **asdict(outcome), **more})
+        if self._log.exists():
+            self._log.unlink()
+            sync_folder(self._log.parent)
+        layout.write_root(self.path, final, durable=True)
         sync_folder(self.path)
-        self.attributes = self.attributes | outcome
+        self.attributes = final
 
     def _resize(self, length: int) -> None:
         # `state` gives the length, so it goes last: an attempt that fails half way is then made again.
@@ -145,6 +224,7 @@ class VolumeWriter(StoredVolume):
                 with self.lock:
                     self._unsynced.add(str(chunks.folder / "zarr.json"))
                     self._changed = True
+        guest_labels.resize(self.path, length)
 
     def _make_room_for(self, repeats: int) -> None:
         if "repeats/received" not in self._chunks:
@@ -153,7 +233,7 @@ class VolumeWriter(StoredVolume):
             self._open_repeats()
             self._laid_out = True
         elif repeats > self._chunks["repeats/received"].shape[1]:
-            for node in layout.PER_REPEAT:
+            for node in filter(self._chunks.__contains__, layout.PER_REPEAT):
                 self._chunks[node].resize(len(self), repeats)
             self._laid_out = True
 
@@ -167,19 +247,23 @@ class VolumeWriter(StoredVolume):
             with self.lock:
                 if not self._changed:
                     return
-                paths, notes, blocks, laid_out = self._unsynced, self._notes, self._repeat_blocks, self._laid_out
+                paths, blocks, laid_out = self._unsynced, self._repeat_blocks, self._laid_out
+                tables = {node: dict(values) for node, values in self._pending.items() if values}
                 attributes = self.attributes if self._described else None
-                received = {block: self._received(block) for block in blocks}
+                received: dict[Key, np.ndarray] = {(block, 0): self._received(block) for block in blocks}
                 state = self._state.copy()
                 np.maximum(self._vouched, state, out=self._vouched)
-                self._unsynced, self._notes, self._repeat_blocks = set(), {}, set()
+                self._unsynced, self._repeat_blocks = set(), set()
                 self._changed = self._described = self._laid_out = False
             try:
+                self.check_place()
                 if laid_out:
                     paths.update(self._metadata_files())
-                sync_files(paths, again=self._sync_failed)
-                self._write_notes(notes)
-                self._vouch("state", {0: state})
+                with self._appending if self._sync_failed else nullcontext():  # a shard is rewritten in place
+                    sync_files(paths, again=self._sync_failed)
+                for node, values in tables.items():
+                    self._write_table(node, values)
+                self._vouch("state", {(0,): state})
                 self._vouch("repeats/received", received)
                 if attributes:
                     layout.write_root(self.path, attributes, durable=True)
@@ -187,7 +271,6 @@ class VolumeWriter(StoredVolume):
             except BaseException:
                 with self.lock:
                     self._unsynced |= paths
-                    self._notes = notes | self._notes
                     self._repeat_blocks |= blocks
                     self._changed = self._described = self._sync_failed = True
                 raise
@@ -206,68 +289,83 @@ class VolumeWriter(StoredVolume):
             row[list(self._repeats.get(index, ()))] = 1
         return received
 
-    def _write_notes(self, notes: Mapping[int, str]) -> None:
-        blocks: dict[int, np.ndarray] = {}
-        changed = set()
-        for index, text in notes.items():
-            block, row = divmod(index, layout.NOTES_BLOCK)
-            if block not in blocks:
-                blocks[block] = self._chunks["notes"].read_or_fill((block,))
-            if blocks[block][row] != text:
-                blocks[block][row] = text
-                changed.add(block)
-        self._vouch("notes", {block: blocks[block] for block in changed})
+    def _write_table(self, node: str, values: Mapping[Key, Any]) -> None:
+        """A chunk is written even if it is blank, so that one that is gone can be told from one that never was."""
+        chunks, changed = self._chunks[node], {}
+        blocks: dict[Key, np.ndarray] = {}
+        for position, value in values.items():
+            key, within = zip(*map(divmod, position, chunks.chunk_shape), strict=True)
+            if key not in blocks:
+                try:
+                    blocks[key] = chunks.read(key)
+                except AbsentError:
+                    blocks[key] = changed[key] = chunks.blank()
+            if blocks[key][within] != value:
+                blocks[key][within], changed[key] = value, blocks[key]
+        self._vouch(node, changed)
+        with self.lock:
+            self._pending[node] = {at: value for at, value in self._pending[node].items() if values.get(at) != value}
 
-    def _vouch(self, node: str, blocks: Mapping[int, np.ndarray]) -> None:
-        for block, chunk in blocks.items():
-            self._chunks[node].write((block,), chunk, durable=True)
+    def _vouch(self, node: str, blocks: Mapping[Key, np.ndarray]) -> None:
+        for key, chunk in blocks.items():
+            self._chunks[node].write(key, chunk, durable=True)
         if blocks:
             sync_folder(self._chunks[node].folder)
 
     def recover(self, affected: Affected) -> None:
         """Take in the frames that were written after the last sync, and delete what was only half written."""
-        for partial in self.path.rglob(f"*{PARTIAL}"):
-            partial.unlink()
-        for node in self._chunks.keys() & {"time_ns", "repeats/time_ns"}:
-            _intact(self._chunks[node], self._chunks[node].written())
-
-        raw, found = self._chunks["raw/0"], set()
-        if frames := self._chunks.get("repeats/frames"):
-            unvouched = [key for key in frames.written() if key[1] not in self._repeats.get(key[0], ())]
-            for index, repeat, *_ in _intact(frames, unvouched):
-                self._admit(
-                    index, tuple(sorted((*self._repeats.get(index, ()), repeat))), [frames.path((index, repeat))]
-                )
-                found.add(index)
-            for index in found:
-                raw.write((index,), self.frame(index, self._repeats[index][0]), durable=True)
-        for index, *_ in _intact(raw, [key for key in raw.written() if key[0] not in self._held]):
-            self._admit(index, (), [raw.path((index,))])
-            found.add(index)
-        for node in (output.node for output in self.outputs.values()):
-            for key in self._chunks[node].written():
-                if key[0] not in self._held:  # a power cut took its frame
-                    Path(self._chunks[node].path(key)).unlink()
+        for folder in (self.path, *(chunks.folder for chunks in self._chunks.values())):
+            for partial in folder.glob(f"*{PARTIAL}"):
+                partial.unlink()
+        if self.attributes["format"] == 1:  # it wrote times in place
+            for node in self._chunks.keys() & {"time_ns", "repeats/time_ns"}:
+                self._chunks[node].intact(self._chunks[node].written())
+        found = self._unvouched_frames()
+        logged = dict(frame_log.read(self._log))
+        for index, repeat in sorted(found):
+            if (index, repeat) in logged or self.attributes["format"] > 1:
+                self._note(index, repeat, logged.get((index, repeat), frame_log.NOTHING))
         if self.extent > len(self):
             self._resize(self.extent)
-        self._invalidate(found.union(*map(affected, found)))
+        indices = {index for index, _ in found}
+        self._invalidate(indices.union(*map(affected, indices), self._torn_slices()))
+
+    def _unvouched_frames(self) -> list[tuple[int, int]]:
+        raw, found = self._chunks["raw/0"], []
+        if frames := self._chunks.get("repeats/frames"):
+            unvouched = [key for key in frames.written() if key[1] not in self._repeats.get(key[0], ())]
+            for index, repeat, *_ in frames.intact(unvouched):
+                numbers = tuple(sorted((*self._repeats.get(index, ()), repeat)))
+                self._admit(index, numbers, [frames.path((index, repeat))])
+                found.append((index, repeat))
+            for index in dict(found):
+                self._unsynced.add(raw.write((index,), self.frame(index, self._repeats[index][0]), durable=True))
+        for index, *_ in raw.intact([key for key in raw.written() if key[0] not in self._held]):
+            self._admit(index, (), [raw.path((index,))])
+            found.append((index, 0))
+        return found
+
+    def _torn_slices(self) -> set[int]:
+        """Those that share a shard with one that a power cut tore. Also deletes the slices whose frames it took."""
+        enhanced, torn = set(np.flatnonzero(self._state == ENHANCED).tolist()), set()
+        for chunks in (self._chunks[output.node] for output in self.outputs.values()):
+            keys = chunks.written()
+            if isinstance(chunks, Shards):
+                keys = chunks.intact(keys)
+                torn |= enhanced - {key[0] for key in keys}
+            for key in keys:
+                if key[0] not in self._held:
+                    chunks.delete(key)
+        return torn
 
     def is_there(self) -> bool:
-        return all(chunks.folder.exists() for chunks in list(self._chunks.values()))
+        try:
+            self.check_place()
+        except DamagedError:
+            return False
+        return all(chunks.folder.exists() for chunks in self._chunks.values())
 
     def last_frame_time(self) -> float:
         """When a frame was last added, in seconds of the epoch."""
         folders = (self._chunks[node].folder for node in self._chunks.keys() & {"raw/0", "repeats/frames"})
         return max(Path(folder).stat().st_mtime for folder in folders)
-
-
-def _intact(chunks: Chunks, keys: Iterable[Key]) -> list[Key]:
-    """The chunks that read back whole. The others are deleted."""
-    whole = []
-    for key in keys:
-        try:
-            chunks.read(key)
-            whole.append(key)
-        except DamagedError:
-            Path(chunks.path(key)).unlink()
-    return whole

@@ -47,6 +47,7 @@ class Frame:
     reply: Reply = _no_reply
     scan_id: str | None = None  # unique to one acquisition
     record: bool = True
+    doubt: str | None = None  # why its source cannot be sure that it is of the same scan as the frame before
 
 
 @dataclass(eq=False)
@@ -85,11 +86,11 @@ def dtype_text(dtype: np.dtype) -> str:
     return dtype.name if dtype.itemsize == 1 else dtype.str
 
 
-def read_header(parts: Sequence[Any]) -> dict[Any, Any]:
+def read_header(parts: Sequence[Any], limit: int | None = MAX_HEADER) -> dict[Any, Any]:
     if len(parts) < 2:
         raise InputError("a message is [topic, header, pixels], and this has no header")
-    if len(parts[1]) > MAX_HEADER:
-        raise InputError(f"a header has at most {MAX_HEADER:,} bytes, not {len(parts[1]):,}")
+    if limit and len(parts[1]) > limit:
+        raise InputError(f"a header has at most {limit:,} bytes, not {len(parts[1]):,}")
     try:
         header = msgpack.unpackb(parts[1], strict_map_key=False)
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:

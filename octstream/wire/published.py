@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from octstream.model.outputs import OUTPUTS, Outputs, Slice
+from octstream.store.reader import StoredVolume
 from octstream.wire import messages
 
 TOPICS = ("slice", "preview", "volume", "status")
+RAW_TOPIC = "raw"  # the slices again, with their frames, for those who subscribe to it by its whole name
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +34,13 @@ class SliceMessage(Outputs):
     @classmethod
     def of(cls, done: Slice, volume: str, path: str | None, index: int, spacing_um: Any, **more: Any) -> Self:
         """The message for a slice. `more` are fields, such as `scan_id`."""
-        steering = {name: done.notes[name] for name in ("signal_db", "retina_row", "flags") if name in done.notes}
-        return cls(volume, path, index, spacing_um, **steering, **done.arrays(), **more)
+        more |= _among(done.notes, ("signal_db", "retina_row", "flags")) | done.arrays()
+        return cls(volume, path, index, spacing_um, **more)
+
+    @classmethod
+    def stored(cls, store: StoredVolume, path: str, index: int, done: Slice, raw: np.ndarray | None = None) -> Self:
+        identity = {"uid": store.uid, "scan_id": store.attributes["scan_id"], "time_ns": store.frame_time_ns(index)}
+        return cls.of(done, store.volume, path, index, store.spacing_um, **identity, raw=raw)
 
     def encode(self) -> tuple[dict[str, Any], list[np.ndarray]]:
         arrays = self.arrays() | ({} if self.raw is None else {"raw": self.raw})
@@ -52,7 +59,9 @@ class SliceMessage(Outputs):
             for name, part in zip(header.get("outputs", OUTPUTS), parts, strict=False)
             if name in shapes
         }
-        return cls(**_among(header, _SLICE_HEADER) | {"spacing_um": tuple(header["spacing_um"])}, **arrays)
+        known = _among(header, _SLICE_HEADER)
+        known["spacing_um"] = tuple(known["spacing_um"])
+        return cls(**known, **arrays)
 
 
 _SLICE_HEADER = tuple(each.name for each in fields(SliceMessage) if each.name not in (*OUTPUTS, "raw"))
@@ -93,6 +102,8 @@ class VolumeMessage:
     doubts: list[str] = field(default_factory=list)  # why the store may hold frames of two scans
     verdict: str | None = None  # "good", "review" or "repeat"; None for a store that is older than verdicts
     reasons: list[str] = field(default_factory=list)
+    flagged: dict[str, list[int]] = field(default_factory=dict)  # the slices behind each reason
+    warnings: list[str] = field(default_factory=list)  # of the set-up, for the operator
 
 
 @dataclass(frozen=True)

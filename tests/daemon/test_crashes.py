@@ -156,7 +156,8 @@ def test_silence_seals_a_volume_and_its_name_then_starts_another(tmp_path):
         daemon.send("eye", 0, retina()[0], count=3)
         assert daemon.until("volume").items() >= {"state": "incomplete", "count": 3, "missing": 2}.items()
         daemon.send("eye", 0, retina()[0])
-        assert daemon.until("volume").items() >= {"path": "eye~2.ome.zarr", "state": "complete", "count": 1}.items()
+        unended = {"path": "eye~2.ome.zarr", "state": "incomplete", "count": 1, "missing": 0, "open_ended": True}
+        assert daemon.until("volume").items() >= unended.items()
         daemon.end("lost", 5)
         assert wait_for(lambda: daemon.logged("not open"))[0].items() >= {"volume": "lost", "count": 5}.items()
 

@@ -9,6 +9,7 @@ from octstream.daemon import schedule, volume
 from octstream.model.scan import Acquisition
 from octstream.pipeline.recipe import Recipe
 from octstream.store import layout
+from octstream.store.attributes import new_attributes
 from octstream.store.writer import VolumeWriter
 
 FRAME = np.zeros((16, 16), np.uint8)
@@ -20,7 +21,7 @@ class Bench:
 
     def send(self, index, repeat=0, repeats=1, count=None, name="eye"):
         if name not in self.volumes:
-            layout.create(self.folder / name, name, FRAME, Acquisition(), ({}, {}), 100, count, None)
+            layout.create(self.folder / name, new_attributes(name, Acquisition(), {}, expected=count), {}, FRAME, 100)
             self.volumes[name] = volume.LiveVolume(VolumeWriter(self.folder / name), Recipe.load())
             self.scheduler.add(self.volumes[name])
         live = self.volumes[name]

@@ -1,5 +1,6 @@
 """The main job, and what scanners do to it. One daemon serves these tests, each with names of its own."""
 
+import dataclasses
 import io
 import json
 import random
@@ -12,6 +13,7 @@ from ome_zarr_models.v05 import Image as OmeImage
 from PIL import Image
 
 import octstream
+from octstream.pipeline.report import Report
 from tests.rig import Daemon, assert_equals_offline, retina, wait_for
 
 NODES = "0", "boundaries", "labels/layers/0", "confidence", "labels/fluid/0"  # in their order on the wire
@@ -50,6 +52,10 @@ def test_a_live_volume_equals_the_offline_one(daemon):
 
     listed = daemon.get("/api/volumes")[1]
     assert json.loads(listed)[0].items() >= {"volume": "live", "state": "complete", "count": 12, "missing": 0}.items()
+    assert json.loads(listed)[0].items() <= done.items() and done["verdict"] == root.attrs["octstream"]["verdict"]
+    assert {each.name for each in dataclasses.fields(Report)} <= done.keys() and daemon.metric(
+        f"volumes_{done['verdict']}_total"
+    )
     assert b"Ada" not in listed + daemon.get("/metrics")[1] + daemon.log.read_bytes()
     for stage in ("store_raw", "enhance", "store_slice", "publish", "sync"):
         assert daemon.metric(f'stage_seconds_sum{{stage="{stage}"}}') > 0
@@ -141,7 +147,7 @@ def test_a_conflict_starts_a_new_store(daemon, name, frame, fields):
 def test_each_name_gets_a_store_of_its_own_inside_the_folder(daemon):
     names = ["../../x", "a/b", "a_b", "a\\b", "CON", "œil droit 12:30", "n" * 400, "n" * 401, "", "eye", "EYE", "eye"]
     paths = [daemon.scan(name, retina()[n : n + 1])["path"] for n, name in enumerate(names)]
-    assert len(set(paths)) == len(names) and {"a_b.ome.zarr", "eye.ome.zarr"} <= set(paths)
+    assert len({path.lower() for path in paths}) == len(names) and {"a_b.ome.zarr", "eye.ome.zarr"} <= set(paths)
     for n, (name, path) in enumerate(zip(names, paths, strict=True)):
         assert (daemon.store / path).resolve().parent == daemon.store.resolve()
         stored = octstream.open(daemon.store / path)
@@ -177,7 +183,7 @@ def test_repeats_that_never_come_or_conflict(daemon):
     daemon.send("few", 0, retina()[1], repeat=3, repeats=4)
     daemon.send("few", 0, retina()[2], repeat=3, repeats=4)
     daemon.end("few", 1)
-    assert [daemon.until("volume", volume="few")["state"] for _ in range(2)] == ["complete"] * 2
+    assert [daemon.until("volume", volume="few")["state"] for _ in range(2)] == ["incomplete"] * 2
     assert_equals_offline(daemon.store / "few.ome.zarr", retina()[:2], repeats=2)
     assert octstream.open(daemon.store / "few.ome.zarr").array("repeats/received")[0].tolist() == [0, 1, 0, 1]
     np.testing.assert_array_equal(octstream.open(daemon.store / "few~2.ome.zarr").raw[0], retina()[2])

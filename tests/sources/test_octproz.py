@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import contextmanager
 from itertools import islice, pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from hypothesis import strategies as st
 
 import octstream
 from octstream.model.errors import InputError
-from octstream.sources import octproz
-from octstream.sources.octproz_buffers import Break, bscans
+from octstream.sources import octproz, octproz_buffers
+from octstream.sources.octproz_buffers import Break, Unwatched, bscans
 from octstream.wire.messages import End, Frame
 from tests.rig import PATIENCE_S, Daemon, assert_equals_offline, retina, wait_for
 
@@ -133,6 +134,31 @@ def test_a_pause_starts_the_count_again():
         *frames, end = islice(messages, 5)
         assert [(frame.index, frame.repeat) for frame in frames] == [(0, 0), (0, 1), (1, 0), (1, 1)]
         assert {frame.volume for frame in frames} == {end.volume} != {first.volume}
+        assert {frame.scan_id for frame in frames} == {end.scan_id} != {first.scan_id}
+
+
+@pytest.mark.parametrize("is_stamped", [True, False])
+def test_a_pause_that_falls_in_a_stall_of_the_daemon(monkeypatch, is_stamped):
+    def stamped(frames, after_s):
+        return buffer(frames, stamp=struct.pack(">Q", int(1000 * (time.time() + after_s))) * is_stamped)
+
+    now = [0.0]
+    monkeypatch.setattr(octproz_buffers, "time", SimpleNamespace(monotonic=lambda: now[0], time=time.time))
+    content = stamped(EYE[:1], 0) + stamped(EYE[1:2], 0.1) + stamped(EYE[2:3], 50)
+    items = bscans(Pieces(content), 3, threading.Event())
+    next(items)
+    now[0] += 60
+    expected = [np.ndarray, Break, np.ndarray] if is_stamped else [Unwatched, np.ndarray] * 2
+    assert list(map(type, items)) == [*expected, Break]
+
+
+def test_a_stream_that_is_not_recorded_needs_no_count():
+    with connected("record=false&eye=od&bidirectional=yes&pause=60") as (connection, first, messages):
+        connection.sendall(buffer(EYE[:2]))
+        assert [(frame.index, frame.record) for frame in (first, *islice(messages, 2))] == [
+            (n, False) for n in range(3)
+        ]
+        assert (first.acquisition.eye, first.acquisition.bidirectional) == ("OD", True)
 
 
 def test_the_socket_is_drained_and_counted_while_the_daemon_takes_nothing(monkeypatch):

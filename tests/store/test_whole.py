@@ -54,7 +54,7 @@ def test_zarr_reads_what_was_written(tmp_path, dtype):
     assert root["0"].dtype.name == np.dtype(dtype).name
     assert root["state"][:].tolist() == [2, 2, 2]
     assert json.loads(root["notes"][:][2]) == {"left_out": [2]}
-    assert root.attrs["octstream"].items() >= {"format": 1, "volume": "œil", "state": "complete", "missing": 0}.items()
+    assert root.attrs["octstream"].items() >= {"format": 2, "volume": "œil", "state": "complete", "missing": 0}.items()
 
 
 @pytest.mark.parametrize("spacing_um", [None, (None, 4, 12), (50, 4, 12)])

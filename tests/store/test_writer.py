@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition
 from octstream.store import layout
+from octstream.store.attributes import new_attributes
 from octstream.store.chunks import DamagedError
 from octstream.store.folder import safe_stem
 from octstream.store.reader import StoredVolume
+from octstream.store.whole import write_volume
 from octstream.store.writer import VolumeWriter
 
 
@@ -35,7 +37,7 @@ def compute(store, index):
 
 
 def create(path):
-    layout.create(path, "eye", frame(0, 0), Acquisition(), ({}, {}), 2, None, None)
+    layout.create(path, new_attributes("eye", Acquisition(), {}), {}, frame(0, 0), 2)
     return VolumeWriter(path)
 
 
@@ -95,3 +97,36 @@ def test_any_name_makes_a_stem_that_every_system_takes(name):
     assert re.fullmatch(r"[A-Za-z0-9._~-]{1,128}", stem)
     assert stem.partition(".")[0].upper() not in ("CON", "NUL", "COM1")
     assert stem != safe_stem(name + "x")
+
+
+def test_what_came_with_each_frame_survives_a_crash_and_a_new_store(tmp_path):
+    sent = {
+        (0, 0): {"patient": "A", "galvo": 0.0},
+        (1, 0): {"patient": "A", "galvo": 0.5, "blink": True},
+        (1, 1): {"patient": "A"},
+        (2, 1): {},
+    }
+    layout.create(
+        path := tmp_path / "eye", new_attributes("eye", Acquisition(), {}, meta=sent[0, 0]), {}, frame(0, 0), 3
+    )
+    store = VolumeWriter(path)
+    for (index, repeat), meta in sent.items():
+        store.add_frame(
+            index, frame(index, repeat), repeat=repeat, repeats=1 + 2 * repeat, time_ns=index + repeat, meta=meta
+        )
+        if index == 0:
+            store.sync()
+    store = VolumeWriter(path)
+    store.recover(lambda _: ())
+    store.doubt("a doubt")
+    store.seal(ended=False)
+    store.finish()
+    old = StoredVolume(path)
+    write_volume(tmp_path / "again", "eye", old, old.acquisition, ({}, {}), (), meta=old.meta)
+    for stored in (old, StoredVolume(tmp_path / "again")):
+        assert {at: (stored.frame_meta(*at), stored.frame_time_ns(*at)) for at in sent} == {
+            at: (meta, sum(at)) for at, meta in sent.items()
+        }
+        assert stored.all_frame_meta() == {0: sent[0, 0], 1: sent[1, 0], 2: {}}
+        assert stored.attributes.items() >= {"missing_repeats": 3, "open_ended": True, "doubts": ["a doubt"]}.items()
+        assert "A" not in str(stored.array("frame_meta")[:].tolist())
