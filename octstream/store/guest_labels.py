@@ -42,7 +42,8 @@ def write(store: Path, acquisition: Acquisition, name: str, index: int, labels: 
             f"labels need a name of up to 64 letters, digits, - and _, other than {' and '.join(OWN)}, not {name!r}"
         )
     with filelock.FileLock(store / "state" / "lock", LOCK_S, FILE_MODE):
-        if not 0 <= index < (length := _length(store)):
+        length = _length(store)
+        if not 0 <= index < length:
             raise InputError(f"{store} has the slices 0 to {length - 1}, and not {index}")
         if name not in names(store):
             _create(store, acquisition, name, (length, *labels.shape))

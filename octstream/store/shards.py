@@ -5,8 +5,6 @@ a crash never meets half of one, and no chunk is ever overwritten. The index has
 catch it between an entry and the sum. A wrong entry fails the checksum of the chunk.
 """
 
-# ruff: noqa: PTH (pathlib costs more than the system calls on a frame's path)
-
 import os
 import struct
 from pathlib import Path

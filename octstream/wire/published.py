@@ -85,6 +85,7 @@ class PreviewMessage:
     enhanced: bool  # False for a raw frame, shown while no slice can be computed
     image: bytes
     uid: str | None = None
+    record: bool = True
 
 
 @dataclass(frozen=True)

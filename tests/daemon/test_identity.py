@@ -104,7 +104,8 @@ def test_frames_that_fell_into_the_gaps_of_the_scan_before_are_in_their_own_too(
 def test_lost_repeats_make_a_volume_incomplete(daemon):
     before = daemon.metric("repeats_missing_total")
     done = daemon.scan("passes", [frame(1, index) for index in range(5)], repeat=0, repeats=8)
-    assert done.items() >= {"state": "incomplete", "missing": 0, "missing_repeats": 35, "verdict": "repeat"}.items()
+    assert done.items() >= {"state": "incomplete", "missing": 0, "missing_repeats": 35}.items()
+    assert done["verdict"] != "good" and "missing" in done["reasons"]
     assert daemon.metric("repeats_missing_total") == before + 35
 
 

@@ -1,6 +1,8 @@
+import os
 import re
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -54,7 +56,7 @@ steps = st.tuples(
 @settings(max_examples=60)
 @given(st.lists(steps, min_size=8, max_size=30))
 def test_any_history_with_crashes_keeps_every_frame_and_no_stale_slice(history):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, patch.object(os, "fsync"):  # no power is cut here
         store, sent = create(path := Path(folder, "eye")), set()
         for step, index, repeat in [*history, ("crash", 0, 0)]:
             if step == "frame" and (index, repeat) not in sent:
