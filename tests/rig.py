@@ -69,11 +69,9 @@ class Daemon:
     tests/patches.py.
     """
 
-    def __init__(
-        self, folder, *options, scanner=True, source=None, topics=("slice", "volume"), patches=(), prelude="", env=None
-    ):
+    def __init__(self, folder, *options, scanner=True, source=None, topics=("slice", "volume"), patches=(), env=None):
         self.patches = patches
-        self.options, self.prelude, self.env = [str(option) for option in options], prelude, env or {}
+        self.options, self.env = [str(option) for option in options], env or {}
         self.store, self.log = folder / "scans", folder / "log"
         self.source, self.publish = source or f"tcp://{free_address()}", f"tcp://{free_address()}"
         self.http, self.heard, self.process = free_address(), [], None
@@ -106,9 +104,7 @@ class Daemon:
             print(self.log.read_text()[-4000:])
 
     def command(self):
-        launch = (
-            ["-c", f"{self.prelude}\nfrom octstream.cli import main\nmain()"] if self.prelude else ["-m", "octstream"]
-        )
+        launch = ["-m", "octstream"]
         if self.patches:
             launch = [str(Path(__file__).with_name("patches.py")), pickle.dumps(list(self.patches)).hex()]
         places = ["--store", str(self.store), "--http", self.http, "--source", self.source, "--publish", self.publish]
