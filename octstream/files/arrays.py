@@ -61,7 +61,7 @@ def from_array(
         outer, np.unravel_index(number, [shape[axis] for axis in outer]) if outer else (), strict=True
     ):
         where[axis] = int(place)
-    kept = sorted([*own, *[colour] * (colour is not None)])
+    kept = own if colour is None else sorted([*own, colour])
 
     def read_block(part: slice) -> np.ndarray:
         block = np.asarray(

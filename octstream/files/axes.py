@@ -22,13 +22,14 @@ def arranged(scan: Scan, given: Order | None) -> Scan:
     """The scan as (slice, depth, A-scan). `given` names a picture's rows and columns, or all three axes as listed."""
     if scan.stored is not None and given and given[-2:] != AXES[1:]:
         raise InputError(f"{scan.path}: an octstream store is always depth first, so leave out --axes")
-    order, cautions = _fitted(scan.usual_axes or AXES, scan.shape), []
+    order, cautions = scan.usual_axes or AXES, list[str]()
     if given and len(given) == 3:
         order = given[::-1] if scan.listed_backward else given
-        order = _with_slices_at(order, 0) if len(scan) == 1 else order
     elif given == ("ascan", "depth"):
         order = tuple({"depth": "ascan", "ascan": "depth"}.get(name, name) for name in order)
-    if scan.usual_axes and len(given or ()) < 3 and len(scan) > 1:
+    if len(scan) == 1:  # a lone picture stays one, wherever slices would be
+        order = _with_slices_at(order, 0)
+    elif scan.usual_axes and len(given or ()) < 3 and len(scan) > 1:
         order, cautions = _checked(scan, order, movable=given is None)
     turn = [order.index(name) for name in AXES]
     count, depth, width = (scan.shape[axis] for axis in turn)
@@ -51,11 +52,6 @@ def arranged(scan: Scan, given: Order | None) -> Scan:
 def _with_slices_at(order: Order, axis: int) -> Order:
     others = [name for name in order if name != "slice"]
     return (*others[:axis], "slice", *others[axis:])
-
-
-def _fitted(usual: Order, shape: tuple[int, ...]) -> Order:
-    """A lone picture stays one, whatever the format's place for slices."""
-    return _with_slices_at(usual, 0) if shape[0] == 1 else usual
 
 
 def _checked(scan: Scan, usual: Order, *, movable: bool) -> tuple[Order, list[str]]:
@@ -149,9 +145,11 @@ def _regrouped(scan: Scan, axis: int) -> Scan:
         with lock:
             fill()
             spool.seek(index * frame.nbytes)
-            spool.readinto(frame.view(np.uint8))
+            spool.readinto(frame.view(np.uint8).data)
         return frame
 
-    return replace(
-        scan, read=read, members=(), parts=[*scan.parts, *scan.members], close=lambda: (spool.close(), scan.close())
-    )
+    def close() -> None:
+        spool.close()
+        scan.close()
+
+    return replace(scan, read=read, members=(), parts=[*scan.parts, *scan.members], close=close)

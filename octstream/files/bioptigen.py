@@ -29,7 +29,7 @@ def read(path: Path, series: int | None) -> Scan:
             raise InputError(
                 f"{path} has no whole Bioptigen header. Other makers' .oct files are not read: export DICOM or TIFF"
             )
-        count, depth, frames = header["FRAMECOUNT"], header["LINELENGTH"], []
+        count, depth, frames = header["FRAMECOUNT"], header["LINELENGTH"], list[dict[str, int]]()
         check_volume(path, (count, depth, MIN_SIDE), PIXEL)
         try:
             frames += (dict(_fields(file)) for _ in range(count))

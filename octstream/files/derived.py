@@ -194,10 +194,15 @@ def _locate(header: Dataset, layout: VolumeHeader) -> None:
         frames = [_groups(frame, layout.shape[2]) for frame in _carried(layout.locations, count)]
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(f"the source's frame locations are not ones that DICOM allows: {error}") from error
-    if not any(frames) and acquisition.directions and acquisition.pattern == "raster" and layout.spacing_um[0]:
+    if (
+        not any(frames)
+        and acquisition.directions
+        and acquisition.pattern == "raster"
+        and (layout.spacing_um[0] or count == 1)
+    ):
         # Patient coordinates run to the left, the back and the head. Their origin is free in a new frame of reference.
         (right, down), (onward, downward) = acquisition.headings
-        step_mm, way = layout.spacing_um[0] / 1000, [onward, 0, -downward, 0, 1, 0]
+        step_mm, way = (layout.spacing_um[0] or 0) / 1000, [onward, 0, -downward, 0, 1, 0]
         places = ([n * step_mm * right, 0, -n * step_mm * down] for n in range(count))
         frames = [_groups({"ImagePositionPatient": place, "ImageOrientationPatient": way}, 0) for place in places]
         header.FrameOfReferenceUID = _new_uid()

@@ -44,7 +44,7 @@ def intensities() -> np.ndarray:
 def read(path: Path, series: int | None) -> Scan:
     with path.open("rb") as file:
         base = PREFIX_BYTES if file.read(len(PREFIX)) == PREFIX else 0
-        entries, volumes = _entries(path, file, base), defaultdict(dict)
+        entries, volumes = _entries(path, file, base), defaultdict[tuple, dict](dict)
         for entry in entries[(entries["kind"] == IMAGE) & (entries["is_bscan"] == 1)]:
             volumes[entry["patient"], entry["study"], entry["series"]].setdefault(entry["slice"], entry)
         key, images = choose(path, sorted(volumes.items()), series, lambda volume: f"{len(volume[1])} slices")
@@ -59,7 +59,8 @@ def read(path: Path, series: int | None) -> Scan:
             return entries[np.all([entries["kind"] == kind, *same[:depth]], axis=0)]
 
         places = sorted(images)
-        shape = (len(places), *IMAGE_HEADER.unpack(content(images[places[0]], IMAGE_HEADER.size)))
+        depth, width = IMAGE_HEADER.unpack(content(images[places[0]], IMAGE_HEADER.size))
+        shape = len(places), depth, width
         check_volume(path, shape, FLOAT)
         for place in places:
             if IMAGE_HEADER.unpack(content(images[place], IMAGE_HEADER.size)) != shape[1:]:

@@ -43,8 +43,8 @@ def read_all(paths: Sequence[Path], series: int | None) -> Scan:
         raise cut_short(path, f"{len(lost)} of its {len(members)} B-scans are not beside it, such as {lost[0]}")
     scan = replace(folders.read(members), path=path, parts=[path])
     scan.acquisition = spaced(None, *(1000 * _number(images[0], f"{CONTEXT}/Scale{axis}") for axis in "YX"))
-    names = (_text(patient, name) for name in ("PatientID", "LastName", "FirstNames"))
-    scan.identity = identified(*names, eye=_text(own, "Laterality") or _text(images[0], "Laterality"))
+    number, surname, name = (_text(patient, tag) for tag in ("PatientID", "LastName", "FirstNames"))
+    scan.identity = identified(number, surname, name, _text(own, "Laterality") or _text(images[0], "Laterality"))
 
     circles = [image.find(f"{CONTEXT}/Center") is not None or "circ" in _text(own, "Type").lower() for image in images]
     ends = [[_number(i, f"{CONTEXT}/{end}/Coord/{axis}") for end in ("Start", "End") for axis in "XY"] for i in images]

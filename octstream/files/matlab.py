@@ -30,7 +30,7 @@ def _loaded(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
         run = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=spool, stderr=subprocess.PIPE, timeout=LOAD_S)
         if run.returncode:
             raise ValueError(run.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "SciPy crashed on it")
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         spool.seek(0)
         while line := spool.readline():
             (name, shape, dtype), start = json.loads(line), spool.tell()

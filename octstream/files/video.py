@@ -21,7 +21,7 @@ RECENT = 64  # frames kept, since threads ask for them a little out of order
 def read(path: Path, series: int | None) -> Scan:
     with ExitStack() as stack:
         # As a file object and a named format, so that FFmpeg follows neither a URL nor a playlist.
-        film = stack.enter_context(av.open(stack.enter_context(path.open("rb")), format="avi"))
+        film: Any = stack.enter_context(av.open(stack.enter_context(path.open("rb")), format="avi"))
         stream = choose(path, film.streams.video, series, lambda each: f"{each.frames} frames")
         stream.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}
         deep = stream.format is not None and max(part.bits for part in stream.format.components) > 8
@@ -29,17 +29,13 @@ def read(path: Path, series: int | None) -> Scan:
         check_volume(path, (1, stream.height, stream.width), dtype)
         packets = ((packet.is_keyframe, packet.dts, packet.is_corrupt) for packet in film.demux(stream) if packet.size)
         listing = list(islice(packets, MAX_SLICES + 1))
-        if listing and (
-            listing[-1][2] or (len(listing) <= MAX_SLICES and listing[-1][1] + 2 < stream.frames - _slack(listing))
-        ):
-            raise cut_short(path, f"it holds {len(listing)} of its {stream.frames} frames")
-        frames = _Frames(path, film, stream, dtype, [at for _, at, _ in listing], [key for key, _, _ in listing])
+        times = [at for _, at, _ in listing]
+        # The header also counts empty frames, with which some writers follow each picture.
+        step = times[1] - times[0] if len(times) > 1 else 1
+        if 0 < len(times) <= MAX_SLICES and (listing[-1][2] or times[-1] + step < stream.frames):
+            raise cut_short(path, f"it holds {len(times)} of its {stream.frames} frames")
+        frames = _Frames(path, film, stream, dtype, times, [key for key, _, _ in listing])
         return Scan(path, (len(listing), stream.height, stream.width), dtype, frames.read, close=stack.pop_all().close)
-
-
-def _slack(listing: list) -> int:
-    """Some writers follow each picture with empty frames, which the header counts too."""
-    return listing[1][1] - listing[0][1] - 2 if len(listing) > 1 else -1
 
 
 class _Frames:

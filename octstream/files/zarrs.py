@@ -51,6 +51,7 @@ def _own(volume: StoredVolume) -> Scan:
     scan.identity, scan.meta, scan.stored = source_identity(volume), volume.meta, volume
     if missing := [index for index in range(count) if not volume.count(index)]:
         scan.cautions.append(f"slices that were never received stay missing: {listed(missing)}")
+    scan.cautions += [f"it may hold more than one scan: {doubt}" for doubt in volume.attributes.get("doubts") or ()]
     return scan
 
 

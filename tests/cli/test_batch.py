@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import octstream
+from octstream.simulate.phantom import Phantom
 
 
 @pytest.fixture
@@ -101,3 +102,30 @@ def test_a_dask_cluster_gives_the_same(run, archive):
     assert "6 enhanced (20 slices), 0 done before, 1 failed" in said
     check(archive, "out")
     assert "6 done before" in run("batch", "in", "out", code=1)
+
+
+def test_the_summary_has_each_verdict_and_keeps_it_for_a_later_run(run):
+    Path("in").mkdir()
+    np.save("in/eye.npy", Phantom(slices=2, depth=300, width=256).volume())
+    np.random.default_rng(0).integers(0, 255, (2, 96, 128), np.uint8).tofile("in/noise.raw")
+    command = ("batch", "in", "out", "--format", "nii.gz", "--shape", "96,128", "--dtype", "uint8")
+    first, second = run(*command), run(*command)
+    assert "noise.raw: no retina was found in 2 slices" in first and "2 done before" in second
+    for said in (first, second):
+        assert "Verdicts: 1 good, 0 review, 1 repeat" in said and "noise.raw: repeat (no_retina" in said
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (("--dtype", "uint8"), "for headerless files"),
+        (("--threads", 2, "--scheduler", "unused"), "--threads has no effect"),
+        (("--axes", "x,y"), "axes must be"),
+        (("--repeats", 0), "repeats must be"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(run, eye, options, cause):
+    Path("in").mkdir()
+    np.save("in/eye.npy", eye)
+    assert cause in run("batch", "in", "out", *options, code=2)
+    assert not Path("out").exists()

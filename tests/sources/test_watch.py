@@ -15,8 +15,12 @@ from octstream.sources.watch import WatchedFolder
 from octstream.sources.watch_exports import Exports
 from octstream.sources.watch_ledger import Ledger
 from octstream.store.folder import BOOKS
+from octstream.tasks.archive import find_scans
 from octstream.wire.messages import End, Frame
+from tests.files import vendors
 from tests.files.test_dicom import save, save_slices
+from tests.files.test_limits import dicom
+from tests.files.test_research import meta
 from tests.patches import die_at_frame
 from tests.rig import Daemon, assert_equals_offline, retina, wait_for
 
@@ -194,6 +198,34 @@ def test_slices_do_not_go_on_from_a_stack_with_a_like_name(tmp_path):
     assert watch.after(5) == {"eye": ["1.tif", "2.tif"]}
 
 
+def test_batch_and_a_watched_folder_find_the_same_scans(tmp_path):
+    (tmp_path / "visit").mkdir()
+    for prefix in ("OD_", "OS_", "z-"):
+        save_images(tmp_path / "visit", retina()[:3], prefix=prefix)
+    Image.fromarray(retina()[0]).save(tmp_path / "visit" / "fundus.png")
+    save_slices(tmp_path / "visit", retina()[:3], lambda n: {"InstanceNumber": n}, names="abc")
+    vendors.heyex(tmp_path / "visit", retina()[:4], vendors.raster(4))
+    meta(tmp_path / "visit" / "eye.mhd", retina())
+    for name in ("next.npy.part", "~lock.npy"):
+        (tmp_path / "visit" / name).touch()
+    found = find_scans(tmp_path, tmp_path / "scans")[0]
+    listed = sorted([path.name for path in each.members or (each.path, *each.parts)] for each in found)
+    assert sorted(Watch(tmp_path).after(5).values()) == listed
+    assert sorted(map(len, listed)) == [1, 2, 3, 3, 3, 3, 6]
+
+
+def test_a_header_waits_for_the_file_that_holds_its_pixels(tmp_path):
+    watch = Watch(tmp_path)
+    meta(tmp_path / "eye.mhd", retina())
+    content = (tmp_path / "oct.raw").read_bytes()
+    for size in (10, 20, 30):
+        (tmp_path / "oct.raw").write_bytes(content[:size])
+        assert watch.after(0.9) == {}
+    (tmp_path / "oct.raw").write_bytes(content)
+    assert watch.after(2) == {"eye": ["eye.mhd", "oct.raw"]}
+    assert watch.after(100) == {}
+
+
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "scans" / BOOKS).mkdir(parents=True)
@@ -252,6 +284,31 @@ def test_a_share_that_fails_for_a_moment_loses_nothing(folder, monkeypatch):
     frames, causes = next_volume(messages(folder))
     assert [frame.index for frame in frames] == [0, 1, *range(12)]
     assert len(causes) == 1 and "tried again" in causes[0]
+
+
+def test_a_file_that_lies_about_its_size_does_not_hold_up_the_next(folder):
+    dicom(NumberOfFrames=2 * 10**9)(folder / "bad.dcm", retina())
+    os.utime(folder / "bad.dcm", (1e9, 1e9))
+    np.save(folder / "good.npy", retina())
+    source, frames, causes = messages(folder), [], []
+    while not (frames and causes):
+        message = next(source)
+        frames += [message.volume] if isinstance(message, Frame) else []
+        causes += [message.cause] if hasattr(message, "cause") else []
+    assert set(frames) == {"good"} and "bad.dcm: a volume has 1 to 100,000 slices" in causes[0]
+
+
+def test_each_scan_has_an_id_of_its_own_that_outlasts_a_restart(folder):
+    np.save(folder / "two.npy", np.stack([retina(), retina(seed=1)]))
+
+    def ids():
+        source = messages(folder)
+        return [{frame.scan_id for frame in next_volume(source)[0]} for _ in range(2)]
+
+    (first,), (second,) = ids()
+    assert first != second and ids() == [{first}, {second}]  # no daemon has confirmed them
+    (folder / "scans" / BOOKS / "watched").unlink()
+    assert {first} not in ids()
 
 
 def test_the_url_describes_the_scans(folder):
