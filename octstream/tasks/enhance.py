@@ -20,12 +20,14 @@ from octstream.files.writing import VOLUME_SUFFIXES, suffix_among, write_volume
 from octstream.kernels.cores import cores
 from octstream.measure.spacing import Spacing, believable
 from octstream.model.outputs import Slice
+from octstream.model.scan import Frames
 from octstream.pipeline.cautions import cautions
 from octstream.pipeline.job import Job
 from octstream.pipeline.offline import slices
 from octstream.pipeline.recipe import Recipe
 from octstream.pipeline.report import Report, report
 from octstream.pipeline.warm_up import warm_up
+from octstream.store.reader import StoredVolume
 from octstream.store.whole import write_volume as write_store
 from octstream.tasks.reading import Reading
 
@@ -77,9 +79,21 @@ def enhance_file(
                     spacing = _believed(job, held, spacing, shape)
                 layout = VolumeHeader(shape, scan.dtype, spacing, scan.identity, story, scan.acquisition, places)
                 write_volume(path, _with_blanks(made, layout), layout)
-        found = report(count, held, notes, scan.acquisition)
+        found = report(count, held, notes, scan.acquisition, **_flaws(frames))
         told = [*scan.cautions, *_unused(reading, suffix), *cautions(frames, scan.acquisition, notes)]
         return Enhanced(len(held), found, told + list(filter(None, [found.false_spacing])))
+
+
+def _flaws(frames: Frames) -> dict[str, Any]:
+    """What a store's own report holds against it. An output of any format inherits that."""
+    if not isinstance(frames, StoredVolume):
+        return {}
+    said = frames.attributes
+    return {
+        "missing_repeats": sum(frames.run_length(index) - frames.count(index) for index in frames.held()),
+        "open_ended": said["open_ended"] or not (said["sealed"] or said["expected"]),
+        "doubts": said["doubts"],
+    }
 
 
 def _believed(job: Job, held: list[int], spacing_um: Spacing, shape: tuple[int, int, int]) -> Spacing:

@@ -1,5 +1,7 @@
 """What `enhance` tells of a scan and of its own options."""
 
+from pathlib import Path
+
 import nibabel
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import octstream
 from octstream.files import open_scan
 from octstream.simulate.phantom import Phantom
+from octstream.store.writer import VolumeWriter
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +45,13 @@ def test_no_option_is_passed_over_in_silence(run, tall):
     for what in ("labels", "fluid"):
         run("export", "out.ome.zarr", f"{what}.nii.gz", "--what", what)
         np.testing.assert_array_equal(nibabel.load(f"{what}.nii.gz").dataobj, getattr(stored, what)[:].T)
+
+
+def test_a_stores_doubts_reach_the_verdict_of_every_format(run, tall):
+    np.save("eye.npy", tall)
+    assert "Verdict: good" in run("enhance", "eye.npy", "eye.ome.zarr")
+    VolumeWriter(Path("eye.ome.zarr")).describe(doubts=["its sender gave no id"])
+    for output in ("again.ome.zarr", "again.tif"):
+        said = run("enhance", "eye.ome.zarr", output)
+        assert "Verdict: review (uncertain)" in said and "its sender gave no id" in said
+    assert octstream.open("again.ome.zarr").attributes["reasons"] == ["uncertain"]

@@ -28,7 +28,7 @@ def eye():
 
 
 @pytest.mark.parametrize("name", SAVERS)
-@pytest.mark.parametrize("order", permutations(range(3)))
+@pytest.mark.parametrize("order", [*permutations(range(3))])
 def test_any_order_is_read_as_named_and_none_is_guessed_wrongly_in_silence(tmp_path, eye, name, order):
     save, usual = SAVERS[name]
     save(tmp_path / name, eye.transpose(order))
