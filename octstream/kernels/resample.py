@@ -8,11 +8,11 @@ from octstream.kernels.jit import inline, kernel
 from octstream.kernels.plane import Scratch, checked, plane
 from octstream.kernels.simd import LANES, load, peek, poke, splat, store
 
-STRIPS = 112  # about as many in a B-scan of any width: some 50 µm each, over which a layer is straight
+STRIPS = 112  # at most as many in a B-scan of any width: some 50 µm each, over which a layer is straight
 
 
 def strip_width(width: int) -> int:
-    return max(2, round(width / STRIPS))
+    return max(2, -(-width // STRIPS))
 
 
 def strips(image: np.ndarray, width: int, scratch: Scratch | None = None) -> np.ndarray:

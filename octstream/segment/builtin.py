@@ -76,7 +76,7 @@ def _fill(
     odds: np.ndarray, rows: np.ndarray, first: np.ndarray, step: float, places: np.ndarray, fluid: np.ndarray
 ) -> None:
     """Label the pixels at which a kind of fluid is likelier than not, where there is a retina."""
-    count, depth = len(first), odds.shape[2]
+    count, depth = len(first), odds.shape[2] - 1
     for kind in range(len(odds)):
         tops, bottoms = np.full(count, depth), np.zeros(count, np.int64)
         for s in range(count):

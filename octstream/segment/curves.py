@@ -7,7 +7,7 @@ import numpy as np
 from octstream.kernels.jit import kernel
 from octstream.kernels.paths import best_path
 from octstream.kernels.plane import sheet
-from octstream.kernels.simd import poke
+from octstream.kernels.simd import LANES, higher, load, store
 
 _LEAST = -9.0  # no row costs more than this, so one column cannot drag a path away
 _STIFFNESS, _STEEPEST = 0.04, 16.0
@@ -16,7 +16,7 @@ _NEAR = 5  # rows either side of the path whose probabilities place the curve
 
 @kernel
 def follow(scores: np.ndarray, low: np.ndarray, high: np.ndarray, within: float) -> np.ndarray:
-    """The curve between two others in (column, row + 1) scores.
+    """The curve between two others in (column, row + 1) scores, whose rows fill whole vectors.
 
     For each column: its row, counted from the top edge; the probability that there is such a curve; and the
     probability that it lies `within` so many rows.
@@ -24,8 +24,8 @@ def follow(scores: np.ndarray, low: np.ndarray, high: np.ndarray, within: float)
     count, depth = scores.shape[0], scores.shape[1] - 1
     gain, result = sheet(count, depth), np.empty((3, count))
     for s in range(count):
-        for z in range(depth):
-            poke(gain, (s, z), max(scores[s, z], _LEAST))
+        for z in range(0, depth, LANES):
+            store(gain, (s, z), higher(load(scores, (s, z)), _LEAST))
     path, chances = best_path(gain, low - 0.5, high - 0.5, _STIFFNESS, _STEEPEST)[0], np.empty(2 * _NEAR + 1)
     for s in range(count):
         first, mass, moment = int(path[s] + 0.5) - _NEAR, 1e-6, 1e-6 * (path[s] + 0.5)

@@ -9,36 +9,38 @@ from octstream.kernels.jit import kernel, variable
 from octstream.kernels.paths import smooth
 from octstream.segment import networks
 from octstream.segment.curves import follow, stretches
-from octstream.segment.sampling import BAND_UM, OVERVIEW_UM, normalise, overview
+from octstream.segment.sampling import BAND_UM, OVERVIEW_UM, SCALE_UNIT, normalise, overview
 
 _LEAST_SHARE = 0.08  # of the frame's width that must show a retina
 _UPRIGHT = 1.5  # how much more of it must be upside down to count so: what folds over an edge is upside down too
-_USUAL_UM, _LEAST_UM = 290.0, 60.0  # from the ILM to the guide
+_FAINT = 0.3  # the least chance of a retina at which the tracer is still believed
+_USUAL_UM = 290.0  # from the ILM to the guide
 
 
 class Place(NamedTuple):
     guide: np.ndarray  # for each strip, a row near Bruch's membrane
     step: float  # the rows in `BAND_UM`, toward the sclera: negative if that is at the top
     above: float  # how many steps the retina reaches from the guide, at its thickest
+    shown: np.ndarray  # for each strip, false where there is surely none, or only a fold
 
 
 def find(strips: np.ndarray) -> Place | None:
     """`strips` are (strip, depth)."""
     image, first, step = overview(strips)
     normalise(image)
-    guide, row_um, above_um = _read(*networks.run("finder", image), len(strips))
-    return Place(first + step * guide, step * BAND_UM / row_um, above_um / BAND_UM) if row_um else None
+    guide, shown, row_um, above_um = _read(*networks.run("finder", image, 4), len(strips))
+    return Place(first + step * guide, step * BAND_UM / row_um, above_um / BAND_UM, shown) if row_um else None
 
 
 @kernel
-def _read(scores: np.ndarray, scales: np.ndarray, count: int) -> tuple[np.ndarray, float, float]:
-    """The guide at `count` strips; the signed depth of a row, or 0 if there is no retina; and its thickness in µm."""
+def _read(scores: np.ndarray, scales: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """`Place`'s guide and `shown`; the signed µm in a row, or 0 if there is no retina; and its thickness in µm."""
     columns, depth = scores.shape[1], scores.shape[2] - 1
-    shown = np.zeros(2)
+    shares, shown = np.zeros(2), np.zeros(count, np.bool_)
     for curve in range(4):
         for s in range(columns):
-            shown[curve // 2] += (1 - math.exp(scores[curve, s, depth])) / (2 * columns)
-    flipped, guide = int(shown[1] > _UPRIGHT * shown[0]), np.zeros(count)
+            shares[curve // 2] += (1 - math.exp(scores[curve, s, depth])) / (2 * columns)
+    flipped, guide = int(shares[1] > _UPRIGHT * shares[0]), np.zeros(count)
     way, low, high = 1 - 2 * flipped, np.zeros(columns), np.full(columns, float(depth))
     ilm, bruch = follow(scores[2 * flipped], low, high, 1.0), follow(scores[2 * flipped + 1], low, high, 1.0)
     has_ilm, has_bruch = stretches(ilm[1], variable(3)), stretches(bruch[1], variable(3))
@@ -48,9 +50,9 @@ def _read(scores: np.ndarray, scales: np.ndarray, count: int) -> tuple[np.ndarra
         if has_bruch[s]:
             scale += bruch[2, s] * scales[0, s, min(int(bruch[0, s]), depth - 1)]
             seen += bruch[2, s]
-    if shown[flipped] < _LEAST_SHARE or seen < 1e-3:
-        return guide, 0.0, 0.0
-    row_um = OVERVIEW_UM * math.exp(scale / seen)
+    if shares[flipped] < _LEAST_SHARE or seen < 1e-3:
+        return guide, shown, 0.0, 0.0
+    row_um = OVERVIEW_UM * math.exp(SCALE_UNIT * scale / seen)
 
     # Where only the ILM shows, the guide runs below it. Where nothing does, it goes straight on.
     rows, thickest, last = np.empty(columns), 0.7 * _USUAL_UM, -1
@@ -73,4 +75,6 @@ def _read(scores: np.ndarray, scales: np.ndarray, count: int) -> tuple[np.ndarra
         place = (s + 0.5) * columns / count - 0.5
         left = min(max(int(place), 0), columns - 2)
         guide[s] = rows[left] + (place - left) * (rows[left + 1] - rows[left])
-    return guide, way * row_um, thickest
+        for near in range(max(left - 1, 0), min(left + 3, columns)):
+            shown[s] |= max(ilm[1, near], bruch[1, near]) > _FAINT
+    return guide, shown, way * row_um, thickest

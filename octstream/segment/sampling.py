@@ -1,6 +1,6 @@
 """The two small pictures that the networks see: an overview of the frame, and the band that holds the retina.
 
-Both are (column, row), run from about 0 in the background to 1 in the brightest tissue, and are the same in training.
+Both are (column, row), and run from about −0.4 in the background to 0.6 in the brightest tissue.
 """
 
 import numpy as np
@@ -9,10 +9,11 @@ from octstream.kernels.jit import kernel
 from octstream.kernels.paths import quantile
 
 OVERVIEW = 64, 128
-OVERVIEW_UM = 12.0  # the finder gives the depth of an overview's row as the logarithm of its ratio to this
+OVERVIEW_UM, SCALE_UNIT = 12.0, 0.2  # where the finder gives n, a row of the overview is 12 µm · exp(0.2 n) deep
 BAND_UM = 5.0  # the depth of a band's row
 BLOCK = 16, 32  # a network takes whole multiples of this
-OFF_FRAME = -0.3
+CELL = 2, 4  # the columns and rows that its first layer takes in one step, and that its last gives back
+OFF_FRAME = -0.7
 
 
 @kernel
@@ -48,7 +49,7 @@ def normalise(image: np.ndarray) -> None:
     gain, floor = np.float32(1 / (high - low) if high > low else 0), np.float32(low)
     for n in range(len(pixels)):
         value = (pixels[n] - floor) * gain
-        pixels[n] = OFF_FRAME if np.isnan(value) else min(max(value, -0.15), 1.6)
+        pixels[n] = OFF_FRAME if np.isnan(value) else min(max(value, -0.15), 1.6) - 0.4
 
 
 @kernel

@@ -33,8 +33,8 @@ def trace(strips: np.ndarray, place: Place) -> Tracing:
     first = place.guide - place.step * (rows - _BELOW - max(rows - needed, 0) / 2)
     band = _mirrored(resampled(strips, first, place.step, rows), count + -count % BLOCK[0])
     normalise(band)
-    scores, fluid = networks.run("tracer", band)
-    return Tracing(first, place.step, *_boundaries(scores, count), fluid)
+    scores, fluid = networks.run("tracer", band, 8)
+    return Tracing(first, place.step, *_boundaries(scores, place.shown), fluid)
 
 
 @kernel
@@ -48,7 +48,8 @@ def _mirrored(band: np.ndarray, count: int) -> np.ndarray:
 
 
 @kernel
-def _boundaries(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _boundaries(scores: np.ndarray, shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count = len(shown)
     rows, confidence = np.full((8, count), np.nan), np.zeros((8, count))
     low, high = np.empty(count), np.empty(count)
     for k in _ORDER:
@@ -59,7 +60,7 @@ def _boundaries(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
                     low[s] = max(low[s], rows[other, s] * (other < k))
                     high[s] = min(high[s], rows[other, s]) if other > k else high[s]
         found = follow(scores[k, :count], low, high, _WITHIN)
-        there = stretches(found[1], variable(_SHORTEST))
+        there = stretches(found[1] * shown, variable(_SHORTEST))
         for s in range(count):
             if there[s]:
                 rows[k, s], confidence[k, s] = found[0, s], found[2, s]

@@ -11,6 +11,10 @@ from octstream.simulate.eye import Draws, Eye
 from octstream.simulate.section import DARKEST, Section
 from octstream.simulate.textures import fields
 
+_DEEPER = np.minimum(2.0 * np.arange(1, len(band.BANDS) - band.INL + 1), 9)[
+    :, None
+]  # dB, for the INL and each band below
+
 
 @dataclass(frozen=True, kw_only=True)
 class Disease:
@@ -22,6 +26,7 @@ class Disease:
     exudates: int = 0  # clusters of dense spots, which cast shadows
     oedema: int = 0  # swellings full of cysts. The first is near the fovea
     subretinal: int = 0  # pools of fluid under the retina
+    deposits: int = 0  # mounds of bright material between the photoreceptors and the RPE
     detachments: int = 0  # of the RPE
     atrophy: int = 0  # patches with no RPE and no outer retina
     lost_photoreceptors: int = 0  # patches
@@ -47,6 +52,7 @@ class Disease:
                 (self.foci, _foci),
                 (self.exudates, _exudates),
                 (self.hyaloid, _hyaloid),
+                (self.deposits, _deposits),
             ]
         ):
             if amount:
@@ -150,35 +156,49 @@ def _fluid_level(of: _Lesions) -> np.ndarray:
 
 def _oedema(of: _Lesions) -> None:
     section, draw, swelling = of.section, of.draw, np.zeros(len(of.section.x))
-    thickness, level = section.thickness, _fluid_level(of)
+    thickness, level, great = section.thickness, _fluid_level(of), np.zeros(len(section.x))
     for n, (distance, radius) in enumerate(of.distances(450, 2200, central=True)):
         height = (40 + draw(0, 1, 0.6) ** 2 * 480) / (1 + n)
+        if not n and draw(0, 1, 1) < 0.09:  # the whole macula
+            height, distance, radius = draw(250, 750), distance * radius / (wide := draw(2200, 5000)), wide
         swelling += height * np.exp(-(distance ** draw(1.3, 2.5)))
-        if draw(0, 1, 0) < 0.5 and not n and height > 90:  # one great cyst, which spans the middle layers
-            across = distance * radius / min(draw(0.5, 1.8) * height, 0.7 * radius)
+        if draw(0, 1, 0) < 0.6 and not n and height > 90:  # one great cyst, on either side of the OPL
+            across = distance * radius / min(draw(0.6, 2) * height, 0.7 * radius)
             fullness = np.clip(1 - across**2, 0, 1)
-            thickness[band.NFL : band.ONL] *= 1 - draw(0.2, 0.8) * np.exp(-(across**2))
-            section.cysts.append((band.INL + draw(0, 2.2), band.ONL + draw(0.8, 1), fullness, draw(0.5, 2), level))
+            thickness[band.NFL : band.ONL] *= 1 - draw(0.1, 0.75) * np.exp(-(across**2))
+            if draw(0, 1) < 0.6:
+                great = np.maximum(1 - (across / draw(1, 1.6)) ** 2, 0) ** draw(0.5, 1.5) * draw(0.5, 1)
+                section.cysts.append((band.INL, band.OPL, 1.5 * fullness, draw(0.3, 1.5), level))
+            else:
+                section.cysts.append((band.ONL, band.ONL + draw(0.85, 1), 1.5 * fullness, draw(0.3, 1.5), level))
     swelling *= np.exp(draw(0, 0.2) * of.noise(600))
-    inner, present = draw(0, 1, 0.5) ** 2 * 0.5, np.minimum(thickness[band.INL] / 25, 1)
+    inner, present = draw(0, 1, 0.5) ** 1.5 * 0.55, np.minimum(thickness[band.INL] / draw(8, 25), 1)
     thickness[band.INL] += swelling * inner * present
     thickness[band.ONL] += swelling * (1 - inner * present)
+    pushed = great * np.maximum(thickness[band.ONL] - 30, 0)
+    thickness[band.INL] += pushed
+    thickness[band.ONL] -= pushed
     amount = np.minimum(swelling / 150, 1)
     thickness[band.NFL : band.INL] *= 1 + amount * draw(0, 0.45)
     thickness[band.OPL] *= 1 + amount * draw(0, 0.9)
     # The walls of the cysts are brighter than the layer was, and less light gets through it all.
-    of.blend(band.ONL, section.levels[band.OPL], amount * draw(-0.1, 0.8, 0.5))
-    of.blend(band.INL, section.levels[band.OPL], amount * draw(0, 0.9, 0.5))
+    of.blend(band.ONL, section.levels[band.OPL], amount * draw(-0.1, 1.1, 0.5))
+    of.blend(band.INL, section.levels[band.OPL], amount * draw(0, 1.1, 0.5))
     section.blotches[band.IPL : band.ELM] += amount * draw(0.2, 1.5)
     section.ragged[band.IPL : band.ELM] *= 1 + amount * draw(0, 1)
     section.levels[band.ELM :] -= swelling * draw(0, 0.03, 0.01)
+    if draw(0, 1, 1) < 0.2:  # blood, or a blocked vein: the inner retina is thick and bright, and hides the outer
+        dense = of.patches(700, 4500, 0.25) * np.minimum(swelling / 60, 1)
+        thickness[band.NFL : band.INL] *= 1 + dense * draw(0, 0.9)
+        of.blend(slice(band.GCL, band.ONL), section.levels[band.IPL] + draw(0, 3), dense * draw(0.4, 0.9))
+        section.levels[band.INL :] -= dense * draw(0.3, 1.2) * _DEEPER
     of.blend(slice(band.ELLIPSOID, band.GAP), section.levels[band.ELM], amount * draw(0, 0.9, 0.2))
-    width = draw(8, 40, 20)
-    section.grain[3] = width, width * draw(0.7, 3.5)
-    for layer, usual, top, bottom in ((band.INL, 42, 0, 1), (band.ONL, 75, draw(-0.1, 0.1), draw(0.7, 1))):
+    width = 9 * 5.5 ** draw(0, 1, 0.5)
+    section.grain[3] = width, width * draw(0.8, 4.5)
+    for layer, usual, top, bottom in ((band.INL, 42, 0, 1), (band.ONL, 75, draw(-0.1, 0.05), draw(0.78, 1))):
         excess = np.minimum(thickness[layer] - usual * draw(0.8, 1.3), swelling - 15) / draw(20, 90)
-        fullness = np.clip(excess, 0, draw(0.6, 2.5, 1.5)) * (draw(0, 1, 1) > 0.12)
-        merged = draw(0, 1, 0.3) ** 2 * (0.9 if layer == band.ONL else 0.25)
+        fullness = np.clip(excess, 0, 0.6 * 7 ** draw(0, 1, 0.5)) * (draw(0, 1, 1) > 0.12)
+        merged = draw(0, 1, 0.3) ** 3 * (0.7 if layer == band.ONL else 0.15)
         section.cysts.append((layer + top, layer + bottom, fullness, merged, level))
 
 
@@ -204,6 +224,20 @@ def _subretinal(of: _Lesions) -> None:
         section.thickness[band.SUBRETINAL] += pool
         section.levels[band.TIPS :] -= np.minimum(pool * of.draw(0, 0.03), 7)
         section.fluid[band.SUBRETINAL, pool > 0] = 2 * (not solid)
+
+
+def _deposits(of: _Lesions) -> None:
+    section, draw = of.section, of.draw
+    for distance, radius in of.distances(80, 600, central=True):
+        mound = min(draw(0.15, 0.45) * radius, 130) * np.maximum(1 - distance**2, 0) ** draw(0.6, 1.5)
+        raised = np.clip(mound / 12, 0, 1)
+        of.blend(
+            band.SUBRETINAL, section.levels[band.IPL] + draw(-2, 7), raised * (section.fluid[band.SUBRETINAL] == 0)
+        )
+        of.blend(slice(band.ELLIPSOID, band.GAP), section.levels[band.IPL] + draw(-2, 3), raised * draw(0.3, 1))
+        of.blend(slice(band.ONL, band.ELLIPSOID), section.levels[band.IPL], np.exp(-2 * distance**2) * draw(0, 1) ** 2)
+        section.thickness[band.SUBRETINAL] += mound
+        section.thickness[band.ONL] -= np.minimum(draw(0.4, 1) * mound, 0.6 * section.thickness[band.ONL])
 
 
 def _membrane(of: _Lesions) -> None:
@@ -262,4 +296,7 @@ def _hyaloid(of: _Lesions) -> None:
     level = section.levels[band.INL] + draw(-5, 6, 2) + draw(0, 2.5, 0) * of.noise(300)
     section.marks.append((np.where(surface - depth > 6, 0.0, 1.0), band.NFL, depth - surface, draw(3, 8), level, 0))
     for _ in range(int(draw(0, 8))):
-        of.spot(draw(-2500, 2500), draw(*of.eye.lesions_y), draw(15, 70), draw(5, 14), draw(0, 0.97), draw(-5, 8), 0)
+        height = draw(5, 14) * (12 if draw(0, 1, 1) < 0.06 else 1)  # a glint is a streak along its A-scans
+        of.spot(
+            draw(-2500, 2500), draw(*of.eye.lesions_y), draw(15, 70), height, 1 - draw(0.15, 1) ** 2, draw(-5, 9), 0
+        )

@@ -41,9 +41,9 @@ class Eye:
         draw, shape = self.random(4), (len(BANDS), len(x))
         across, deep = draw(0.6, 1.8, 1), draw(0.6, 1.8, 1)
         grain = [(8 * across, 3.5 * deep), (draw(15, 45), draw(6, 14)), (draw(20, 70, 35), draw(9, 26, 14)), (20, 20)]
-        softness = np.zeros(len(BANDS))
-        softness[[band.GCL, band.IPL, band.INL, band.OPL]] = [draw(0, most, 0) for most in (10, 25, 16, 14)]
-        softness[[band.ONL, band.CHOROID, band.SCLERA]] = draw(0, 24, 0), 15, draw(15, 80)
+        softness = np.zeros(shape)
+        softness[[band.GCL, band.IPL, band.INL, band.OPL]] = [[draw(0, most, 0)] for most in (10, 25, 16, 14)]
+        softness[[band.ONL, band.CHOROID, band.SCLERA, band.ORBIT]] = [[draw(0, 24, 0)], [15], [draw(15, 80)], [90]]
         blotches = np.full(shape, draw(0, 1.1, 0.2))
         blotches[[band.VITREOUS, band.NFL, band.CAPILLARIS, band.CHOROID]] += [[draw(0, 1.6, 0)] for _ in range(4)]
         origins = draw.generator.uniform(0, SIDE, (4, 3))
@@ -78,14 +78,16 @@ class Eye:
         for each, um in (outer | {band.BRUCH: 4, band.CAPILLARIS: 16}).items():
             thickness[each] = um
         thickness[band.OS] += draw(4, 16, 13) * cone - 4 * far
-        thickness[band.CHOROID] = draw(40, 400, 250)
+        thickness[band.CHOROID] = 15 + 400 * draw(0, 1, 0.7) ** 1.5
+        thickness[band.SCLERA] = draw(130, 700, 700)
 
         spread = draw(0.08, 0.22, 0.06)
         thickness *= np.exp(draw.generator.normal(0, spread, (len(BANDS), 1)))
         swell = fields(draw.generator, x, y, draw(200, 900), *[draw(350, 1200)] * 5, 2000)
         thickness[band.NFL : band.ELM] *= np.exp(swell[:6] * draw(0.02, 0.13, 0.02))
         thickness[band.NFL] *= np.exp(swell[0] * draw(0, 0.12, 0))
-        thickness[band.CHOROID] *= np.exp(0.2 * swell[6])
+        thickness[band.CHOROID] *= np.exp(0.2 * swell[6]) * np.minimum(nerve / draw(900, 3000, 900), 1) ** 2
+        thickness[band.NFL : band.ELM] *= 1 - 0.4 * draw(0, 1, 0) ** 4  # a long eye's retina is thin
         # At a slant, Henle's fibres shine, and the OPL seems to reach further down.
         henle = draw(-0.3, 0.4, 0) * ring * np.tanh((x - self.fovea_x) / 400 * draw.sign())
         henle = np.maximum(henle, 0) * thickness[band.ONL] * pit
@@ -96,21 +98,22 @@ class Eye:
     def _levels(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         draw, levels = self.random(2), np.empty(len(BANDS))
         levels[band.IPL] = plexiform = draw(7, 11)
-        levels[band.NFL] = plexiform + draw(2, 10, 6)
+        levels[band.NFL] = plexiform + draw(1.5, 10, 6)
         levels[band.GCL] = plexiform - draw(0.2, 3.8, 2.5)
         levels[band.INL] = plexiform - (dip := draw(1.8, 6.5, 5.5))
         levels[band.OPL] = plexiform - dip * draw(-0.25, 0.55, 0.1)
         levels[band.ONL] = nuclear = plexiform - dip - draw(0.3, 4.5, 3)
         levels[band.ELM] = nuclear + draw(0.5, 8, 7)
         levels[band.MYOID] = nuclear + draw(-0.5, 3, 1)
-        levels[band.RPE] = levels[band.BRUCH] = pigment = plexiform + draw(4.5, 13, 11)
+        levels[band.RPE] = levels[band.BRUCH] = pigment = plexiform + draw(3.5, 14, 11)
         levels[band.ELLIPSOID] = pigment + draw(-4.5, 3, -1.5)
         levels[band.TIPS] = pigment + draw(-5, 1.5, -2)
         levels[band.OS] = min(levels[band.ELLIPSOID], levels[band.TIPS]) - draw(0.5, 10, 9)
         levels[band.GAP] = min(pigment, levels[band.TIPS]) - draw(0, 5, 3.5)
-        levels[band.CAPILLARIS] = pigment - draw(3, 13, 10)
+        levels[band.CAPILLARIS] = pigment - draw(2, 13, 10)
         levels[band.CHOROID] = levels[band.CAPILLARIS] + draw(-2, 3, 0)
-        levels[band.SCLERA] = levels[band.CHOROID] + draw(-6, 3, 0)
+        levels[band.SCLERA] = levels[band.CHOROID] + draw(-6, 6, 0)
+        levels[band.ORBIT] = levels[band.SCLERA] - draw(0, 14)
         levels[[band.SUBRETINAL, band.SUB_RPE]] = levels[band.TIPS], pigment
         levels[band.VITREOUS] = nuclear - draw(5, 20, 20)
         sizes = np.exp(draw.generator.uniform(np.log(80), np.log(1500), len(BANDS)))

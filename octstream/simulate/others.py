@@ -38,7 +38,7 @@ def not_retina(kind: str, shape: tuple[int, int], look: Look, random: np.random.
     grain = np.array([(10, 4), (uniform(15, 90), uniform(6, 25)), (uniform(20, 90), uniform(9, 30)), (20, 20)], float)
     blotches = np.full(levels.shape, uniform(0, 2.5 if kind == "skin" else 0.6))
     floor, origins = surface + thickness.sum(axis=0), uniform(0, SIDE, (4, 3))
-    section = Section(x, y, floor, thickness, levels, blotches, np.zeros(len(BANDS)), grain, origins)
+    section = Section(x, y, floor, thickness, levels, blotches, np.zeros(levels.shape), grain, origins)
     section.fine, section.fading = uniform(0.2, 2), 1 / uniform(6, 60)
     db = section.paint(np.zeros(width), step, depth)[0].T
     return look.noisy(look.clean(10 ** (db / 10), (step, 6000 / width)), random)

@@ -75,18 +75,20 @@ class Phantom(Disease):
             "lost_photoreceptors": some(0.4 if diabetic or aged else 0.1, 4),
             "hyaloid": chance() < 0.3,
             "membrane": chance() < 0.12,
-            "hole": chance() < 0.03,
+            "hole": (hole := chance() < 0.035),
+            "deposits": some(0.3 if aged else 0.04, 3),
             "nerve_fibre": uniform(0.3, 1.6) if chance() < 0.25 else uniform(0.85, 1.25),
             "field_um": uniform(5000, 9500) if chance() < 0.75 else 2500 * 6 ** chance(),
-            "centre_um": (random.normal(0, 300), random.normal(0, 1400) * (chance() < 0.5)),
+            "centre_um": (random.normal(0, 300), random.normal(0, 1400) * (chance() < 0.5 and not hole)),
             "tilt": random.normal(0, 0.04),
             "bend": random.normal(60, 110),
             "slices": 1,
         }
-        if place < 0.17:
+        if place < 0.19:
             drawn |= {"centre_um": (uniform(1500, 5000), random.normal(0, 400)), "field_um": uniform(5000, 13000)}
-            drawn |= {"tilt": random.normal(0, 0.12), "bend": uniform(0, 500)}
-        elif place < 0.24:
+            drawn |= {"tilt": random.normal(0, 0.12), "bend": uniform(0, 600)}
+            drawn |= {"oedema": drawn["oedema"] * (chance() < 0.3), "detachments": 0}
+        elif place < 0.25:
             drawn["pattern"] = "circle"
         return cls(seed=seed, varied=True, **(drawn | fixed))
 
@@ -162,13 +164,15 @@ class Phantom(Disease):
             x, y = across + eye.side * self.centre_um[0], np.full(self.width, ahead + self.centre_um[1])
             floors = floor + tilt * across - bend * (across**2 + ahead**2) / 9e6
         waves, shade, lashes = fields(draw.generator, x, y, draw(900, 3000), draw(1000, 4000), draw(60, 500))
-        section = eye.section(x, y, floors + draw(0, 1, 0) ** 2 * 45 * waves)
+        section = eye.section(x, y, floors + draw(0, 1, 0) ** 2 * (45 + 0.15 * max(self.bend, 0)) * waves)
         self.afflict(eye, section)
         eye.add_nerve_head(section)
 
         # Less light comes back from a slope, from deep in the frame, from its edges, and from behind a floater.
         steep = np.minimum(abs(np.gradient(floors)) / self.spacing_um[2], 0.7)
         section.levels[[band.NFL, band.ELLIPSOID, band.TIPS]] -= steep * draw(0, 9, 0)
+        section.levels[band.NFL : band.ELM] -= steep * draw(0, 7, 0)
+        section.softness += steep * draw(0, 1, 0) ** 2 * 50
         loss = steep * draw(0, 10, 0) + (floors - floor) * draw(-0.001, 0.004, 0) + shade * draw(0, 1, 0) ** 2 * 2.5
         loss += draw(0, 1, 0) ** 3 * 16 * np.maximum(2 * across * draw.sign() / np.ptp(across), 0) ** 2
         loss += draw(0, 1, 0) ** 3 * 9 * np.maximum(lashes - 0.7, 0)

@@ -9,8 +9,8 @@ from octstream.simulate.textures import SIDE, along, bore, foam, smooth_noise
 
 BANDS = (
     VITREOUS, NFL, GCL, IPL, INL, OPL, ONL, ELM, MYOID, ELLIPSOID, OS, SUBRETINAL, TIPS, GAP, RPE, SUB_RPE, BRUCH,
-    CAPILLARIS, CHOROID, SCLERA,
-) = range(20)  # fmt: skip
+    CAPILLARIS, CHOROID, SCLERA, ORBIT,
+) = range(21)  # fmt: skip
 DARKEST = -14.0  # over the noise floor: what reflects nothing
 
 
@@ -21,10 +21,10 @@ class Section:
     x: np.ndarray
     y: np.ndarray
     floor: np.ndarray  # the depth of the lower edge of Bruch's membrane
-    thickness: np.ndarray  # that of the vitreous and of the sclera is not used
+    thickness: np.ndarray  # that of the vitreous and of the orbit is not used
     levels: np.ndarray  # over the noise floor
     blotches: np.ndarray  # the strength of each band's coarse texture
-    softness: np.ndarray  # (band,): the width of its upper edge
+    softness: np.ndarray  # the width of each band's upper edge
     grain: np.ndarray  # the sizes of the textures, across and in depth: fine, coarse, the choroid's, and the cysts'
     origins: np.ndarray  # (4, 3): where each begins in its lattice
     fine: float = 1.2  # the strength of the fine texture
@@ -101,7 +101,7 @@ def _paint(
 
         # The bands: each edge is a ramp, which goes into `steps` as differences from row to row.
         for band in range(1, len(edges)):
-            at, width, done = (edges[band] - first) / step, max(softness[band] / step, 1.0), 0.0
+            at, width, done = (edges[band] - first) / step, max(softness[band, x] / step, 1.0), 0.0
             start = min(max(int(at - width / 2 - 0.5), 0), rows)
             for z in range(start, min(max(int(at + width / 2 + 1.5), start), rows) + 1):
                 share = min(max((z + 0.5 - at) / width + 0.5, 0.0), 1.0)

@@ -1,117 +1,190 @@
-"""The boundaries and labels of the phantom, against its known truth."""
+"""The built-in segmenter, against the phantom's known truth. It was trained on none of these eyes."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 import octstream
+from octstream.model.scan import Acquisition
+from octstream.pipeline.stack import Stack
+from octstream.prepare.window import Windows
+from octstream.segment.anatomy import find_anatomy
+from octstream.segment.builtin import BuiltIn
+from octstream.simulate.look import Look
+from octstream.simulate.others import KINDS, not_retina
 from octstream.simulate.phantom import Phantom
-from tests.pipeline.scans import EYE, enhanced, miss, scan
+
+EYE = Phantom(5, 320, 640, seed=101, slice_um=20, shift_um=100)
+
+
+def segment(frames, upsample=1, **declared):
+    """Of the middle slice."""
+    frames = np.reshape(frames, (-1, *np.shape(frames)[-2:]))
+    return find_anatomy(BuiltIn(), Windows(Stack(frames), Acquisition(**declared), 2).at(len(frames) // 2), upsample)
+
+
+@cache
+def found(eye):
+    return segment(eye.volume())
+
+
+def miss(rows, truth):
+    """The mean distance, where a boundary that should have been found and was not is 20 rows off."""
+    return float(np.nan_to_num(abs(rows - truth), nan=20)[np.isfinite(truth)].mean())
+
+
+def dice(a, b):
+    return 2 * (a & b).sum() / (a.sum() + b.sum())
 
 
 @pytest.mark.parametrize(
-    "change",
-    [{}, {"seed": 103, "drusen": 0}, {"drusen": 7}, {"tilt": 0.1, "depth": 450}, {"foci": 25}, {"motion_um": 60}],
+    ("change", "limit"),
+    [
+        *[(change, 0.7) for change in ({}, {"seed": 103}, {"drusen": 7}, {"foci": 25}, {"motion_um": 60})],
+        *[(change, 0.8) for change in ({"nerve_fibre": 0.4}, {"nerve_fibre": 1.6}, {"hyaloid": True}, {"tilt": 0.12})],
+        *[({name: 2}, 1.1) for name in ("exudates", "atrophy", "lost_photoreceptors", "subretinal", "detachments")],
+        ({"membrane": True}, 1.1),
+        ({"oedema": 1}, 1.6),
+        ({"pattern": "circle"}, 0.9),
+        ({"look": Look(curve=0.25, frames=9, black=95, wedge=True, icon=True)}, 0.8),
+        ({"look": Look(signal_db=-6)}, 1.2),
+    ],
     ids=str,
 )
-def test_boundaries_lie_on_the_anatomy(change):
+def test_boundaries_lie_on_the_anatomy(change, limit):
     eye = replace(EYE, **change)
-    assert miss(enhanced(eye).boundaries[2], eye.boundaries(2)) < 0.8
+    assert miss(found(eye).boundaries, eye.boundaries(2)) < limit
 
 
-def test_on_the_foveas_wall_the_ilm_is_this_slices_and_not_a_neighbours():
-    eye = replace(EYE, slices=15, slice_um=50, drusen=0)
-    result = octstream.enhance([eye.frame(index) for index in range(10, 15)])
-    assert abs(result.boundaries[2, 0] - eye.boundaries(12)[0]).max() < 2
+@pytest.mark.parametrize(
+    ("depth", "width", "depth_um"), [(96, 64, 8), (200, 2000, 7), (2048, 300, 1.5), (1500, 400, 4)]
+)
+def test_it_works_out_its_own_scale(depth, width, depth_um):
+    eye = Phantom(3, depth, width, seed=7, depth_um=depth_um, slice_um=20)
+    assert miss(segment(eye.volume()).boundaries, eye.boundaries(1)) * depth_um < 5
+
+
+def test_a_false_spacing_moves_no_boundary():
+    assert_array_equal(segment(EYE.volume(), spacing_um=(20, 1000, 1000)).boundaries, found(EYE).boundaries)
+
+
+def test_linear_intensity_and_a_retina_upside_down_give_the_same_layers():
+    truth = EYE.boundaries(2)
+    assert miss(segment(np.exp(EYE.volume() / 26)).boundaries, truth) < 0.7
+    turned = segment(EYE.volume()[:, ::-1])
+    assert miss(EYE.depth - turned.boundaries, truth) < 0.7
+    assert (turned.labels[::-1] == found(EYE).labels).mean() > 0.97
 
 
 def test_labels_are_the_rows_between_the_boundaries():
-    result = enhanced()
-    passed = (np.arange(EYE.depth)[:, None, None] + 0.5 >= result.boundaries[2]).sum(axis=1)
-    inside, labels = passed % 8 > 0, result.labels[2]
-    assert_array_equal(labels[inside], passed[inside])
-    assert set(np.unique(labels[~inside])) == {0, 8}
-    assert (labels[:60] == 0).all() and (labels[-20:] == 0).all()
-    assert (labels[result.boundaries[2, 7].astype(int) + 6, range(EYE.width)] == 8).mean() > 0.9
+    result = found(EYE)
+    passed = (np.arange(EYE.depth)[:, None, None] + 0.5 >= result.boundaries).sum(axis=1)
+    inside, labels = passed % 8 > 0, result.labels
+    assert (labels[inside] == passed[inside]).mean() > 0.9995  # a boundary may fall on a pixel's centre
+    assert (labels[:60] == 0).all() and (labels[-10:] == 0).all()
+    assert (labels[result.boundaries[7].astype(int) + 6, range(EYE.width)] == 8).mean() > 0.9
 
 
-def test_bruchs_membrane_runs_on_under_drusen():
-    eye = replace(EYE, drusen=7)
-    found, truth = enhanced(eye).boundaries[2], eye.boundaries(2)
-    drusen = truth[7] - truth[6] > 16
-    assert drusen.sum() > 30 and miss(found[5:, drusen], truth[5:, drusen]) < 1.5
+def test_upsampled_boundaries_pass_through_the_acquired_ones():
+    sparse = EYE.volume()[..., ::4]
+    wide = segment(sparse, 4)
+    assert_allclose(wide.boundaries[:, ::4], segment(sparse).boundaries, atol=1e-4)
+    assert miss(wide.boundaries, EYE.boundaries(2)) < 0.9 and wide.fluid.shape == wide.labels.shape == (320, 640)
 
 
-def test_fluid_stays_dark_and_inside_the_retina():
-    eye = replace(EYE, fluid=3, drusen=0)
-    result, truth, clean = enhanced(eye), eye.boundaries(2), eye.clean(2)
-    rows = np.arange(eye.depth)[:, None]
-    fluid = (clean < 89) & (rows > truth[1] + 3) & (rows < truth[5])
-    assert fluid.sum() > 200 and result.enhanced[2][fluid].mean() < 95
-    assert np.isin(result.labels[2][fluid], [2, 3, 4, 5]).all()
-    assert miss(result.boundaries[2, [0, 5, 7]], truth[[0, 5, 7]]) < 0.6
+@pytest.mark.parametrize(("kind", "change"), [(1, {"oedema": 1}), (2, {"subretinal": 1}), (3, {"detachments": 1})])
+def test_fluid_is_found_and_named(kind, change):
+    eye = replace(EYE, **change)
+    truth, fluid = eye.fluid_labels(2), found(eye).fluid
+    assert (truth == kind).sum() > 300 and dice(fluid == kind, truth == kind) > 0.7
+    assert np.isin(fluid, [0, kind]).mean() > 0.999
 
 
-def test_a_retina_lifted_by_a_dome_of_fluid_keeps_its_boundaries_out_of_the_fluid():
-    eye = replace(EYE, drusen=0, depth=450)
-    clean, truth, rows = eye.clean(0), eye.boundaries(0), np.arange(450)[:, None]
-    lift = np.rint(90 * np.clip(1 - (np.arange(640) / 160 - 2) ** 2, 0, 1)).astype(int)
-    floor = truth[4].astype(int) + 4
-    lifted = np.where(rows < floor, np.take_along_axis(clean, np.minimum(rows + lift, 449), axis=0), clean)
-    lifted[(rows < floor) & (rows >= floor - lift)] = 86
-    lifted = np.where(rows < floor, lifted, 86 + (lifted - 86) * (1 - lift / 250))  # and it dims what lies below
-    found = octstream.enhance(Phantom.speckled(lifted, np.random.default_rng(0))).boundaries[0]
-    assert miss(found[0], truth[0] - lift) < 1.5 and miss(found[7], truth[7]) < 1
-    assert np.isfinite(found[:, lift == 0]).all()
-    assert (found[2:5] > floor - lift + 6).mean() < 0.03  # they are in the tissue above it, or are not reported
+def test_a_healthy_eye_has_no_fluid():
+    assert not any(found(replace(EYE, **change)).fluid.any() for change in ({}, {"seed": 103}, {"foci": 25}))
+
+
+def test_confidence_is_the_chance_of_lying_within_15_um_and_marks_the_errors():
+    errors, confidence = [], []
+    for seed in range(40):
+        eye = Phantom.random(seed, depth=400, width=448, depth_um=4.5, shift_um=250, look=Look(frames=2))
+        result = segment(eye.frame(0))
+        assert_array_equal(result.confidence[np.isnan(result.boundaries)], 0)
+        both = np.isfinite(error := abs(result.boundaries - eye.boundaries(0)) * 4.5)
+        errors += error[both].tolist()
+        confidence += result.confidence[both].tolist()
+    errors, confidence = np.array(errors), np.array(confidence)
+    assert confidence.mean() == pytest.approx((errors < 15).mean(), abs=0.04)
+    assert (confidence[errors > 30] < np.quantile(confidence, 0.1)).mean() > 0.7
 
 
 @pytest.mark.parametrize("seed", [101, 104, 105])
 def test_the_nerve_head_has_an_ilm_and_no_layers(seed):
-    eye = replace(EYE, seed=seed, nerve_head=True, drusen=0, depth=400)
-    result, truth = enhanced(eye), eye.boundaries(2)
-    found, canal = result.boundaries[2], np.isnan(truth[7])
+    eye = replace(EYE, seed=seed, nerve_head=True, depth=400)
+    result, truth = found(eye), eye.boundaries(2)
+    rows, canal = result.boundaries, np.isnan(truth[7])
     within, around = ndimage.binary_erosion(canal, iterations=12), ~ndimage.binary_dilation(canal, iterations=12)
-    assert within.sum() > 80 and np.isnan(found[1:, within]).all()
-    assert np.isin(result.labels[2][:, within], [0, 8]).all()
-    assert miss(found[0], truth[0]) < 1.5 and miss(found[:, around], truth[:, around]) < 1.2
+    assert within.sum() > 80 and np.isnan(rows[1:, within]).all()
+    assert np.isin(result.labels[:, within], [0, 8]).all()
+    assert miss(rows[0], truth[0]) < 1.5 and miss(rows[:, around], truth[:, around]) < 1
 
 
-@pytest.mark.parametrize("rows", [np.s_[150:], np.s_[:190]], ids=["top", "bottom"])
+def test_a_hole_has_no_retina_over_its_rpe():
+    eye = replace(EYE, hole=True)
+    rows, truth = found(eye).boundaries, eye.boundaries(2)
+    hole = ndimage.binary_erosion(np.isnan(truth[0]), iterations=8)
+    assert hole.sum() > 20 and np.isnan(rows[:6, hole]).all() and miss(rows[6:], truth[6:]) < 1
+
+
+def test_a_fundus_picture_gets_no_layers_and_leaves_those_beside_it_alone():
+    eye = replace(EYE, width=1000, field_um=10_000, look=Look(fundus=0.4))
+    rows = found(eye).boundaries
+    assert np.isnan(rows[:, :385]).all() and miss(rows[:, 420:], eye.boundaries(2)[:, 420:]) < 0.9
+
+
+def test_what_folds_over_the_top_gets_no_layers():
+    eye = replace(EYE, tilt=0.3, depth=450, shift_um=-450)
+    result, bruch = found(eye), eye.section(2).boundaries()[7]
+    assert (bruch < -100).mean() > 0.15 and np.isnan(result.boundaries[:, bruch < -100]).all()
+    assert miss(result.boundaries[:, bruch > 550], eye.boundaries(2)[:, bruch > 550]) < 1.2
+
+
+@pytest.mark.parametrize("rows", [np.s_[180:], np.s_[:220]], ids=["top", "bottom"])
 def test_what_runs_off_the_frame_is_not_found(rows):
-    eye = replace(EYE, tilt=0.12, depth=400, drusen=0)
-    frames = scan(eye)[:, rows]
-    found, truth = octstream.enhance(frames).boundaries[2], eye.boundaries(2) - (rows.start or 0)
+    eye = replace(EYE, tilt=0.12, depth=400)
+    frames = eye.volume()[:, rows]
+    result, truth = segment(frames).boundaries, eye.boundaries(2) - (rows.start or 0)
     off = (truth < -3) | (truth > frames.shape[1] + 3)
-    assert off.mean() > 0.1 and np.isnan(found[off]).mean() > 0.95
+    assert off.mean() > 0.1 and np.isnan(result[off]).mean() > 0.95
     whole = (truth[0] > 5) & (truth[7] < frames.shape[1] - 10)
-    assert miss(found[:, whole], truth[:, whole]) < 1.2
+    assert miss(result[:, whole], truth[:, whole]) < 1.2
 
 
-def layered(levels, rows):
-    clean = np.repeat(levels, rows)[:, None] + np.zeros(400)
-    return clean, Phantom.speckled(clean, np.random.default_rng(0))
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_is_no_retina_gets_no_layers(kind):
+    for seed in range(5):
+        result = segment(not_retina(kind, (300, 400), Look(), np.random.default_rng(seed)))
+        assert np.isnan(result.boundaries).all() and not result.fluid.any() and np.isin(result.labels, [0, 8]).all()
 
 
-@pytest.mark.parametrize(
-    ("clean", "frame"),
-    [
-        layered([86], [300]),
-        layered([86, *np.linspace(210, 90, 40), 86], [80, *[4] * 40, 60]),
-        layered([86, 240, 86, 170, 90, 190, 90, 190, 130, 86], [20, 6, 14, 40, 40, 30, 40, 30, 30, 50]),
-    ],
-    ids=["blink", "skin", "slabs"],
-)
-def test_what_is_no_retina_gets_no_layers_and_is_still_denoised(clean, frame):
-    result = octstream.enhance(frame)
-    assert np.isnan(result.boundaries).all() and np.isin(result.labels, [0, 8]).all()
-    assert (result.enhanced[0] - clean).std() < 0.3 * (frame - clean).std()
+def test_nor_do_uniform_noise_an_orange_or_a_choroid_alone():
+    random, (z, x) = np.random.default_rng(0), np.ogrid[:300, :400]
+    depth = z - 60 - (x - 200) ** 2 / 900
+    cells = ndimage.gaussian_filter(random.normal(size=depth.shape), (3, 6)) > 0
+    orange = Phantom.speckled(
+        86 + (depth > 0) * 130 * np.exp(-abs(depth) / 70) * (1 - 0.6 * cells * (depth > 15)), random
+    )
+    for frame in (random.integers(0, 256, (300, 400)), orange, EYE.frame(2)[205:]):
+        assert np.isnan(segment(frame).boundaries).all()
 
 
-def test_thickness_is_steady_from_slice_to_slice():
-    eye = replace(EYE, slices=12, slice_um=15, drusen=0)
-    boundaries = enhanced(eye).boundaries
-    assert np.percentile(abs(np.diff(boundaries[:, 7] - boundaries[:, 0], axis=0)), 99) < 2
+def test_the_neighbours_help_and_thickness_is_steady_from_slice_to_slice():
+    eye = replace(EYE, slices=9, slice_um=10, look=Look(signal_db=-5))
+    volume, truth = eye.volume(), np.array([eye.boundaries(index) for index in range(9)])
+    together, apart = (octstream.enhance(volume, pattern=each).boundaries for each in ("raster", "unrelated"))
+    assert miss(together, truth) < 0.9 * miss(apart, truth)
+    assert np.percentile(abs(np.diff(np.diff(together, axis=1), axis=0)), 99) < 2

@@ -77,7 +77,7 @@ def overviews(seed: int) -> list[Sample]:
     if random.random() < 0.14:
         return [Sample(_other(OVERVIEW, random), np.vstack([none, none]), np.full(1, np.nan, np.float32))]
     eye = Phantom.random(seed, width=2 * columns, depth=500, depth_um=4)
-    if random.random() < 0.2:  # a long eye
+    if random.random() < 0.25:  # a long eye
         eye = replace(eye, bend=uniform(100, 1100) * min((9000 / eye.field_um) ** 2, 1), tilt=random.normal(0, 0.12))
     section = eye.section(0)
     curves = section.boundaries()[[0, 7]]
@@ -89,16 +89,16 @@ def overviews(seed: int) -> list[Sample]:
         above = -max(uniform(0, 0.7) * (bottom - top), bottom - top - 1700)
     elif cut < 0.33:
         below = -uniform(-0.1, 0.5) * (bottom - top)
-    section.floor = section.floor + above - top
+    section.floor = section.floor + above - top + (cropped := 9000 * (random.random() < 0.25))  # then nothing folds
     step, samples = max(above + bottom - top + below, 400) / rows, []
     for _ in range(2):
         shown = replace(eye, depth_um=step, look=_look(random, 8, 1500))
-        image = _picture(shown, section, np.zeros(eye.width), rows, random)[0]
+        image = _picture(shown, section, np.full(eye.width, float(cropped)), rows, random)[0]
         shown.look.exported(image, random)
-        depths = (section.boundaries()[[0, 7]] / step).reshape(2, columns, 2).mean(axis=2)
+        depths = ((section.boundaries()[[0, 7]] - cropped) / step).reshape(2, columns, 2).mean(axis=2)
         depths[:, : int(shown.look.fundus * columns)] = np.nan
         upright = np.where((depths > 0) & (depths < rows), depths, np.nan)
-        folded = np.where((-depths < rows) & (depths[1] < -100 / step), -depths, np.nan)
+        folded = np.where((-depths < rows) & (depths[1] < -100 / step) & (not cropped), -depths, np.nan)
         image, both = (image[:, ::2] + image[:, 1::2]).T / 2, np.vstack([upright, folded])
         if random.random() < 0.35:
             image, both = image[:, ::-1], rows - np.vstack([folded, upright])
@@ -111,14 +111,20 @@ def bands(seed: int) -> list[Sample]:
     """Flattened on a guide and scaled about as well as the finder does it. Its curves are the eight boundaries."""
     random = np.random.default_rng(seed)
     uniform, none = random.uniform, np.full((8, _COLUMNS), np.nan, np.float32)
-    if random.random() < 0.07:
+    if random.random() < 0.09:
         shape = _COLUMNS, BLOCK[1] * int(random.integers(3, 6))
         return [Sample(_other(shape, random), none, np.zeros(shape, np.uint8))]
-    eye = Phantom.random(seed, width=_COLUMNS, depth=600, depth_um=4, shift_um=0 if random.random() < 0.1 else 2500)
+    eye = Phantom.random(seed, width=_COLUMNS, depth=600, depth_um=4, shift_um=0 if random.random() < 0.13 else 2500)
     eye = replace(eye, field_um=eye.field_um * uniform(0.7, 1))
     section = eye.section(0)
     if not eye.shift_um:  # it runs off the top
-        section.floor = section.floor - np.quantile(section.boundaries()[0], uniform(0.05, 0.7))
+        section.floor = section.floor - np.quantile(section.boundaries()[0], uniform(0.05, 0.9))
+    # A mean of slices, or of repeats that did not quite register, smears the layers: most of all on the pit's wall.
+    if random.random() < 0.3:
+        wall = np.exp(-(((np.hypot(section.x, section.y) - 400) / 450) ** 2))
+        section.softness[band.NFL : band.ELM] += uniform(0, 35) * wall
+    if random.random() < 0.12:
+        section.softness += uniform(4, 22) * np.maximum(1 + fields(random, section.x, section.y, 2000)[0], 0)
     return [_band(eye, section, random) for _ in range(2)]
 
 
@@ -128,7 +134,13 @@ def _band(eye: Phantom, section: Section, random: np.random.Generator) -> Sample
     guide = section.floor - uniform(0, 1) ** 2 * section.thickness[band.SUB_RPE] - lean
     guide = lean + gaussian_filter1d(guide, uniform(1.5, 4), mode="nearest")
     guide += uniform(0, 1) ** 2 * 28 * fields(random, section.x, section.y, eye.field_um * uniform(0.06, 0.4))[0]
-    above = (guide - depths[0]).max() * uniform(0.95, 1.05) + uniform(40, 100)
+    if (
+        chance() < 0.6 and 8 < (inside := depths[7] > 0).sum() < _COLUMNS
+    ):  # where it is lost, the guide goes straight on
+        guide = np.interp(np.arange(_COLUMNS), np.flatnonzero(inside), guide[inside])
+    if chance() < 0.08:  # or it strays for a stretch
+        guide += random.normal(0, 90) * np.exp(-(((np.arange(_COLUMNS) - uniform(0, _COLUMNS)) / uniform(4, 14)) ** 2))
+    above = (guide - depths[0])[depths[7] > 0].max(initial=200) * uniform(0.95, 1.05) + uniform(40, 100)
     rows = min(int(np.ceil((above + uniform(70, 140)) / step / BLOCK[1])) * BLOCK[1], _MOST_ROWS)
     first = guide - above - (rows * step - above - 100) * uniform(0.3, 0.7)
     first = np.maximum(first, guide + 60 - rows * step)
@@ -139,8 +151,11 @@ def _band(eye: Phantom, section: Section, random: np.random.Generator) -> Sample
     image, fluid, places = _picture(replace(eye, depth_um=step, look=look), section, first, rows, random)
     look.exported(image, random)
     curves = np.where(section.missing | (depths[7] < 0), np.nan, (depths - first) / step)
+    if eye.shift_um and chance() < 0.05:  # a picture that was cropped has no fold
+        places -= (top := np.quantile(depths[0], uniform(0.2, 1)) + uniform(0, 150))
+        curves[:, depths[7] < top] = np.nan
     image[places < 0] = np.nan
-    if chance() < 0.07:  # it runs off the bottom
+    if chance() < 0.07 and places.min() > 0:  # it runs off the bottom
         end = np.quantile(depths[7], uniform(0.3, 1)) + uniform(-40, 60)
         image[places > end], curves[:, depths[0] > end - 30] = np.nan, np.nan
     hidden = int(look.fundus * _COLUMNS)

@@ -1,17 +1,21 @@
 """Fit a network to the phantom, and write it as ONNX."""
 
-import io
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from octstream.segment.sampling import OVERVIEW
+from octstream.segment import runtime  # noqa: F401 (it turns telemetry off before anything else loads ONNX Runtime)
+from octstream.segment.sampling import OVERVIEW, SCALE_UNIT
 from octstream.tasks.segmenter.samples import Sample, bands, batches, overviews
 from octstream.tasks.segmenter.unet import UNet
 
@@ -30,14 +34,14 @@ def _curve_loss(scores: Tensor, rows: Tensor) -> Tensor:
 def _finder_loss(scores: Tensor, maps: Tensor, rows: Tensor, scale: Tensor) -> Tensor:
     """The scale is read where Bruch's membrane is taken to be."""
     where = scores[:, 1::2, :, :-1].detach().exp().sum(dim=1)
-    found = (maps[:, 0] * where).sum(dim=(1, 2)) / (where.sum(dim=(1, 2)) + 1e-3)
+    found = (maps[:, 0] * where).sum(dim=(1, 2)) * SCALE_UNIT / (where.sum(dim=(1, 2)) + 1e-3)
     known = scale[:, 0].isfinite()
     return _curve_loss(scores, rows) + ((found - scale[:, 0].nan_to_num()).abs() * known).mean()
 
 
 def _tracer_loss(scores: Tensor, maps: Tensor, rows: Tensor, fluid: Tensor) -> Tensor:
     kinds = torch.stack([fluid == kind for kind in (1, 2, 3)], dim=1).float()
-    return _curve_loss(scores, rows) + 18 * functional.binary_cross_entropy_with_logits(maps, kinds)
+    return _curve_loss(scores, rows) + 20 * functional.binary_cross_entropy_with_logits(maps, kinds)
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,8 @@ class Course:
 
 
 COURSES = {
-    "finder": Course((16, 32, 48, 64), 4, 1, overviews, _finder_loss, 8_000),
-    "tracer": Course((32, 48, 64, 80), 8, 3, bands, _tracer_loss, 14_000),
+    "finder": Course((16, 32, 48, 64), 4, 1, overviews, _finder_loss, 7_000),
+    "tracer": Course((32, 48, 64, 80), 8, 3, bands, _tracer_loss, 13_000),
 }
 
 
@@ -63,7 +67,7 @@ class _Muon(torch.optim.Optimizer):
         super().__init__(weights, {"lr": lr})
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
+    def step(self) -> None:
         for group in self.param_groups:
             for weight in group["params"]:
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight)).lerp_(weight.grad, 0.08)
@@ -81,7 +85,7 @@ def train(name: str, steps: int, checkpoint: Path | None = None, report: Callabl
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
     course = COURSES[name]
-    network = UNet(course.widths, course.curves, course.maps).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = UNet(course.widths, course.curves, course.maps).to(memory_format=torch.channels_last)
     inner = {key: each for key, each in network.named_parameters() if each.ndim == 4 and not key.startswith("last")}
     others = [each for key, each in network.named_parameters() if key not in inner]
     optimisers = {_Muon(inner.values(), 1): 0.02, torch.optim.Adam(others, betas=(0.9, 0.98)): 0.008}
@@ -91,7 +95,8 @@ def train(name: str, steps: int, checkpoint: Path | None = None, report: Callabl
         network.load_state_dict(weights)
     for step, batch in zip(range(done, steps), batches(course.draw, BATCH, done * BATCH), strict=False):
         image, rows, extra = map(torch.from_numpy, batch)
-        loss = course.loss(*network(image[:, None].contiguous(memory_format=torch.channels_last)), rows, extra)
+        packed = network(image[:, None].contiguous(memory_format=torch.channels_last))
+        loss = course.loss(*network.unpack(packed), rows, extra)
         network.zero_grad()
         loss.backward()
         for optimiser, rate in optimisers.items():
@@ -106,13 +111,31 @@ def train(name: str, steps: int, checkpoint: Path | None = None, report: Callabl
     return network.eval()
 
 
-def export(network: UNet, path: Path) -> None:
-    sides = {2: "columns", 3: "rows"}
-    with warnings.catch_warnings(action="ignore"):
+def export(name: str, network: UNet, path: Path) -> None:
+    """In 8-bit integers, which run two to four times as fast. Weights have 7 bits, so that no processor overflows."""
+    from onnxruntime.quantization import QuantType, quantize_static  # noqa: TID251 (`runtime` is loaded)
+
+    pictures = (
+        {"image": image[None, None]} for batch in islice(batches(COURSES[name].draw, 8), 24) for image in batch.image
+    )
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            network, (torch.zeros(1, 1, *OVERVIEW),), file := io.BytesIO(), dynamo=False, opset_version=17,  # type: ignore[arg-type]
-            input_names=["image"], output_names=["curves", "maps"], dynamic_axes={"image": sides},
+            network, (torch.zeros(1, 1, *OVERVIEW),), exact := Path(folder, "exact.onnx"), dynamo=False,
+            opset_version=17,
+            input_names=["image"], output_names=["packed"], dynamic_axes={"image": {2: "columns", 3: "rows"}},
         )  # fmt: skip
-    model = onnx.load_from_string(file.getvalue())
+        quantize_static(
+            exact, path, SimpleNamespace(get_next=lambda: next(pictures, None)), per_channel=True, reduce_range=True,
+            activation_type=QuantType.QUInt8, weight_type=QuantType.QInt8,
+            extra_options={"CalibMovingAverage": True, "TensorQuantOverrides": _ranges(exact)},
+        )  # fmt: skip
+    model = onnx.load(path)
     onnx.helper.strip_doc_string(model)  # they name files on this machine
     onnx.save(model, path)
+
+
+def _ranges(model: Path) -> dict[str, list[dict[str, np.ndarray]]]:
+    """The last layer's odds go far below any that matter, which would leave few of its 256 values for the others."""
+    last = [node for node in onnx.load(model).graph.node if node.op_type == "Conv"][-1]
+    limits = [{"rmin": np.array(-12, np.float32), "rmax": np.array(14, np.float32)}]
+    return {last.output[0]: limits, "packed": limits}
