@@ -21,7 +21,10 @@ url = sys.argv[3] if len(sys.argv) > 3 else "tcp://127.0.0.1:5556"
 
 @lru_cache(4)
 def store(path, uid):  # a path may come to hold another scan, but a uid never does
-    return octstream.open(folder / path)
+    scan = octstream.open(folder / path)
+    if scan.uid != uid:
+        sys.exit(f"{path} holds another scan now")
+    return scan
 
 
 with octstream.Subscriber(None if url == "-" else url, store=folder, history=True) as subscriber:

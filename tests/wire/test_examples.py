@@ -13,8 +13,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import octstream
+from octstream.cli import main
 from tests.rig import Daemon, assert_equals_offline, retina
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -106,3 +108,67 @@ def test_the_notebook(monkeypatch):
             exec("".join(cell["source"]), names)
     assert len(names["after"].lines) == 8 and 200 < names["figures"]["retina_s1_um"] < 400
     names["plt"].close("all")
+
+
+def test_the_loop_that_never_waits(daemon):
+    command = [sys.executable, EXAMPLES / "acquisition_loop.py", daemon.source]
+    assert "with 0 frames dropped" in subprocess.check_output(command, text=True, timeout=120)
+    done = daemon.until("volume", volume="swept")
+    assert done["state"] == "complete" and not done["warnings"]
+    scan = octstream.open(daemon.store / done["path"])
+    assert [scan.frame_meta(index)["galvo_y_v"] for index in (0, 1, 23)] == [-1.5, -1.375, 1.375]
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    """The toy model, as a function and as a file."""
+    file = tmp_path_factory.mktemp("toy") / "toy.onnx"
+    subprocess.run([sys.executable, EXAMPLES / "toy_model.py", file], check=True)
+    return SimpleNamespace(file=file, segment=runpy.run_path(EXAMPLES / "toy_model.py")["segment"])
+
+
+def shown(daemon, path):
+    return json.loads(daemon.get(f"/api/view?path={path}")[1])["volume"]
+
+
+def test_the_toy_model_as_the_segmenter(toy, tmp_path):
+    with Daemon(tmp_path, "--segmenter", toy.file) as daemon:
+        path = daemon.scan("eye", retina())["path"]
+        assert shown(daemon, path)["segmenter"] == "toy.onnx"
+    rows = [toy.segment(frame.astype(np.float32)) for frame in retina()]
+    assert np.mean(octstream.open(daemon.store / path).boundaries[:] == rows) > 0.98  # the two may break a tie apart
+
+
+def test_the_toy_model_as_a_service_and_its_masks_in_napari(toy, tmp_path):
+    def assert_labelled(path):
+        scan = octstream.open(path)
+        for index, image in enumerate(scan.enhanced[:]):
+            rows, mask = toy.segment(image.astype(np.float32)), scan.read_labels("toy", index)
+            assert np.mean(mask.sum(axis=0) == rows[-1].clip(0, 96) - rows[0].clip(0, 96)) > 0.9
+
+    service = [sys.executable, EXAMPLES / "label_service.py", toy.file]
+    with Daemon(tmp_path) as daemon:
+        with subprocess.Popen([*service, daemon.store, daemon.publish], stdout=subprocess.PIPE, text=True) as running:
+            try:
+                daemon.scan("early", retina()[:1])
+                assert running.stdout.readline() == "early.ome.zarr: labelled\n"
+                daemon.send("aim", 0, retina()[0], record=False)
+                daemon.scan("eye", retina()[:4], upsample=2, spacing_um=[50, 8, 90])
+                assert running.stdout.readline() == "eye.ome.zarr: labelled\n"
+            finally:
+                running.kill()
+        assert shown(daemon, "eye.ome.zarr")["masks"] == ["toy"]
+    assert_labelled(daemon.store / "eye.ome.zarr")
+
+    listed = runpy.run_path(EXAMPLES / "napari_view.py")["layers"](daemon.store / "eye.ome.zarr")
+    layers = {options["name"]: (np.asarray(data), options["scale"]) for data, options, _ in listed}
+    assert list(layers) == ["raw", "enhanced", "layers", "fluid", "toy", "boundaries"]
+    assert {tuple(np.multiply(data.shape, scale)) for data, scale in layers.values()} == {(200, 768, 5760)}
+    bruch = octstream.open(daemon.store / "eye.ome.zarr").boundaries[1, 7, 64]
+    assert layers["boundaries"][0][1, int(bruch), 64] == 8 and layers["toy"][0].any()
+
+    (tmp_path / "in").mkdir()
+    np.save(tmp_path / "in/old.npy", retina()[:2])
+    assert CliRunner().invoke(main, ["batch", str(tmp_path / "in"), str(tmp_path / "out")]).exit_code == 0
+    subprocess.run([*service, tmp_path / "out", "-"], check=True, timeout=120)
+    assert_labelled(tmp_path / "out/old.ome.zarr")
