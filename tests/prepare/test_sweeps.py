@@ -57,8 +57,9 @@ def test_live_raw_stays_as_it_came_whatever_is_lost(tmp_path):
                 daemon.send(name, number // 4, bscans[number], **marks)
             daemon.end(name, 3)
             daemon.until("volume", volume=name)
-        (warning,) = daemon.logged("looks mirrored")
-    assert warning["path"] == silent["path"] and not declared["warnings"] and "looks mirrored" in silent["warnings"][0]
+        (warning,) = daemon.logged("needs attention")
+    assert warning["path"] == silent["path"] and "looks mirrored" in warning["cause"]
+    assert (declared["warnings"], silent["warnings"]) == ([], [warning["cause"]])
     stored = octstream.open(daemon.store / declared["path"])
     np.testing.assert_array_equal(stored.raw, swept)
     np.testing.assert_array_equal(stored.enhanced, octstream.enhance(retina()).enhanced)

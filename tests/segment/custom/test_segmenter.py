@@ -175,6 +175,7 @@ def test_live_a_model_costs_only_the_layers_of_the_slices_that_it_fails_on(tmp_p
     with Daemon(tmp_path, "--segmenter", f"{FILE}:moody", "--segmenter-timeout", 2) as daemon:
         assert daemon.scan("eye", volume)["state"] == "complete" and daemon.get("/healthz")[0] == 200
         causes = {entry["index"]: entry["cause"] for entry in daemon.logged("has no layers")}
+        assert daemon.scan("next", volume[:1])["warnings"] == []
         children = daemon.process.children()
     assert sorted(causes) == failed and "no answer in 2 s" in causes[5] and "code 3" in causes[6]
     stored, rows = octstream.open(daemon.store / "eye.ome.zarr"), expected(volume)
