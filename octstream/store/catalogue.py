@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -42,19 +41,24 @@ class Catalogue:
         self._only = folder.name if (folder / "zarr.json").is_file() else None
         self.folder = folder.parent if self._only else folder
         self._known: dict[str, tuple[Version, dict[str, Any]]] = {}
+        self.unreadable: list[str] = []  # at the last listing: damaged, forbidden, newer, or another program's
         self._one_at_a_time = threading.Lock()
 
     def volumes(self) -> list[dict[str, Any]]:
         """The fields of a `volume` message for each store, newest first."""
         with self._one_at_a_time:
-            found = {}
+            found, unreadable = {}, []
             for path in [self._only] if self._only else find_stores(self.folder):
-                with suppress(InputError, OSError, KeyError, AttributeError, TypeError):  # another program's store
+                try:
                     version, known = self._version(path), self._known.get(path)
                     if known is None or known[0] != version:
                         known = version, summary(path, read_attributes(self.folder / path))
                     found[path] = known
-            self._known = found
+                except (FileNotFoundError, NotADirectoryError):  # it has just gone, or is no Zarr 3 store
+                    pass
+                except (InputError, OSError, KeyError, AttributeError, TypeError):
+                    unreadable.append(path)
+            self._known, self.unreadable = found, sorted(unreadable)
         return sorted((fields for _, fields in found.values()), key=lambda fields: str(fields["created"]), reverse=True)
 
     def version(self, path: str) -> Version:

@@ -23,7 +23,7 @@ from octstream.model.errors import InputError
 from octstream.store.chunks import read_node
 from octstream.store.disk import FOLDER_MODE, PARTIAL
 from octstream.store.folder import safe_stem
-from octstream.store.reader import StoredVolume, read_attributes
+from octstream.store.reader import StoredVolume
 from octstream.viewer.guard import NotThereError
 
 log = structlog.get_logger()
@@ -87,7 +87,7 @@ class Downloads:
             with self._one_at_a_time:
                 _check_room(store, folder / name)
                 export(store.path, folder / name, download.what)
-            _check_still_there(store)
+            store.check_place()
             answer = _SentOnce(folder / name, headers=headers, media_type=download.content_type)
             answer.clean_up = stack.pop_all()
         return answer
@@ -138,11 +138,6 @@ def _check_room(store: StoredVolume, file: Path) -> None:
         raise InputError(cause)
 
 
-def _check_still_there(store: StoredVolume) -> None:
-    if read_attributes(store.path)["uid"] != store.uid:
-        raise InputError("another scan took this volume's place while it was being read")
-
-
 class _Pipe(io.RawIOBase):
     """Holds what a ZipFile has written until it is taken."""
 
@@ -181,5 +176,5 @@ def _zipped(store: StoredVolume) -> Iterator[bytes]:
             archive.write(store.path / name, name)
             if len(pipe.held) >= BLOCK:
                 yield pipe.take()
-        _check_still_there(store)
+        store.check_place()
     yield pipe.take()

@@ -33,6 +33,11 @@ class Library:
             current[path, volume.store.uid] = summary(path, volume.store.attributes) | so_far
         return [current.get((fields["path"], fields["uid"]), fields) for fields in self._catalogue.volumes()]
 
+    @property
+    def unreadable(self) -> list[str]:
+        """The paths that the last `volumes` had to leave out."""
+        return self._catalogue.unreadable
+
     def open(self, path: str, uid: str | None = None) -> StoredVolume:
         """The store at `path` or, given a `uid`, that very store wherever in the folder it now is.
 

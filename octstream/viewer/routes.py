@@ -46,6 +46,7 @@ def viewer_routes(folder: Path, live: Live | None = None, scratch: Path | None =
         Route("/api/view", viewer.view),
         Route("/api/aim", viewer.aim),
         Route("/api/volumes", viewer.volumes),
+        Route("/api/unreadable", viewer.unreadable),
         Route(VOLUME + "/slices/{index:int}", viewer.slice),
         Route(VOLUME + "/rows", viewer.rows),
         Route(VOLUME + "/measurements", viewer.measurements),
@@ -113,6 +114,9 @@ class _Viewer:
 
     def volumes(self, _: Request) -> Response:
         return _json(self._library.volumes())
+
+    def unreadable(self, _: Request) -> Response:
+        return _json(self._library.unreadable)
 
     def view(self, request: Request) -> Response:
         """The status, the latest scan or the aiming stream, and the volume that is asked for or else the latest."""

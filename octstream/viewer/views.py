@@ -20,14 +20,12 @@ from octstream.viewer.live import Aim
 BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 DRAWN = ("enhanced", "boundaries", "confidence", "fluid")  # of a slice's outputs
 
-if not hasattr(StoredVolume, "label_names"):  # TEMP: until the store has them
-    StoredVolume.label_names = StoredVolume.verify = lambda self: []
 Fields, Planes = dict[str, Any], dict[str, np.ndarray]
 
 
 def spacing_um(store: StoredVolume) -> tuple[float | None, float | None, float | None]:
     """Unknown, where what was declared cannot be true of the retina."""
-    return (None, None, None) if store.attributes.get("false_spacing") else store.spacing_um
+    return (None, None, None) if store.attributes["false_spacing"] else store.spacing_um
 
 
 def describe(store: StoredVolume) -> Fields:
@@ -37,10 +35,10 @@ def describe(store: StoredVolume) -> Fields:
     if attributes["state"] == "open":  # its arrays are longer than the scan, where the scanner gave no count
         states = states[: max(attributes["count"] or 0, len(states.tobytes().rstrip(b"\0")))]
     kept = "uid", "volume", "state", "sealed", "expected", "created", "method", "segmenter", "verdict"
-    warnings = [*attributes.get("doubts", ()), *attributes.get("warnings", ()), attributes.get("false_spacing")]
-    if attributes.get("open_ended"):
+    warnings = [*attributes["doubts"], *attributes["warnings"], attributes["false_spacing"]]
+    if attributes["open_ended"]:
         warnings.append("the scanner gave neither a count nor an end, so its last frames may be missing")
-    if lost := attributes.get("missing_repeats"):
+    if lost := attributes["missing_repeats"]:
         warnings.append(f"{lost:,} of its repeated frames did not come")
     return (
         {key: attributes.get(key) for key in kept}
@@ -48,17 +46,25 @@ def describe(store: StoredVolume) -> Fields:
         | {
             "spacing_um": spacing_um(store),
             "states": (states + ord("0")).tobytes().decode(),
-            "flagged": {reason: _runs(indices) for reason, indices in (attributes.get("flagged") or {}).items()},
+            "flagged": {reason: _runs(indices) for reason, indices in attributes["flagged"].items()},
             "warnings": list(filter(None, warnings)),
             "outputs": list(store.outputs),
-            "masks": store.label_names(),
+            "masks": _masks(store),
         }
     )
 
 
 def masks_stamp(store: StoredVolume) -> list[int]:
     """Changes when a service writes a slice of its labels."""
-    return [(store.path / "labels" / name / "0").stat().st_mtime_ns for name in store.label_names()]
+    with suppress(OSError):
+        return [(store.path / "labels" / name / "written").stat().st_mtime_ns for name in _masks(store)]
+    return []
+
+
+def _masks(store: StoredVolume) -> list[str]:
+    with suppress(DamagedError):  # a service's fault must not hide the scan
+        return store.label_names()
+    return []
 
 
 def describe_aim(aim: Aim) -> Fields:
@@ -104,7 +110,7 @@ def stored_slice(store: StoredVolume, index: int) -> tuple[Fields, Planes]:
             damaged.append(name)
     if "confidence" in damaged:  # or every boundary would look sure
         planes.pop("boundaries", None)
-    for name in store.label_names():
+    for name in _masks(store):
         try:
             labels[name] = store.read_labels(name, index)
         except DamagedError:

@@ -27,6 +27,7 @@ def test_nested_stores_are_listed_as_they_now_are_and_nothing_else_is(tmp_path):
     assert names() == {"scans/open.ome.zarr": "open"} | dict.fromkeys(
         ["scans/done.ome.zarr", "a/b/EYE.OME.ZARR", "renamed"], "done"
     )
+    assert catalogue.unreadable == ["bare.zarr", "foreign.zarr", "list.zarr", "torn.zarr"]
     root = json.loads((done / "zarr.json").read_text())
     root["attributes"]["octstream"]["volume"] = "another"
     (done / "zarr.json").write_text(json.dumps(root))

@@ -24,12 +24,15 @@ def test_names_are_found_told_apart_and_stay_text(page, stored, tmp_path):
         root["attributes"]["octstream"] |= {"volume": name, "uid": str(number), "created": "2012-12-12T12:00:00+00:00"}
         (folder := tmp_path / f"{number}.ome.zarr").mkdir()
         (folder / "zarr.json").write_text(json.dumps(root))
+    (tmp_path / "torn.ome.zarr").mkdir()
+    (tmp_path / "torn.ome.zarr/zarr.json").write_text("{")
     store(tmp_path / "12/hostile.ome.zarr", retina()[:1], volume=HOSTILE)
 
     with View(tmp_path) as view:
         page.goto(f"http://{view.http}/")
         showing(page, "12/hostile", 0)  # the newest, since there is no scanner to follow
-        expect(page.locator("#total")).to_have_text("1,996")
+        expect(page.locator("#total")).to_have_text("1,997")
+        expect(page.locator("#volumes li")).to_have_count(100)
         expect(page.locator("#name")).to_contain_text(f"12 / {HOSTILE[:60]}".replace("\u202e", "\ufffd"))
         assert "<img" in page.title() and page.locator("img").count() == 1
         assert page.evaluate("document.body.scrollWidth") == 1280
@@ -52,6 +55,7 @@ def test_names_are_found_told_apart_and_stay_text(page, stored, tmp_path):
         )
         page.keyboard.press("Enter")  # which of the two is not plain
         expect(page.locator("#volumes [aria-selected=true]")).to_have_count(0)
+        assert found("torn") == ["torn.ome.zarr"] and "Cannot be read" in page.inner_text("#volumes")
         found("subject 12 OS")
         page.keyboard.press("Enter")
         expect(page.locator("#notice")).to_contain_text("This volume cannot be shown")

@@ -44,7 +44,9 @@ export class Shelf {
   }
 
   async load() {
-    this.volumes = await getJson("api/volumes");
+    const volumes = await getJson("api/volumes");
+    const unreadable = (await getJson("api/unreadable")).map((path) => ({ path, volume: path.split("/").at(-1) }));
+    this.volumes = [...volumes, ...unreadable];
     this.#draw();
   }
 
@@ -91,10 +93,11 @@ export class Shelf {
 }
 
 /** A copy of a store has its identity, and another store can have its path. */
-const key = (volume) => volume && `${volume.uid} ${volume.path}`;
+const key = (volume) => volume && `${volume.uid ?? ""} ${volume.path}`;
 
 /** A tone, and a word or two. */
 export function remark({ state, verdict, count, missing, failed }) {
+  if (!state) return ["repeat", "Cannot be read"];
   if (state === "open") return ["busy", "Open"];
   if (verdict in VERDICTS) return [verdict, VERDICTS[verdict]];
   if (missing || failed) return ["review", missing ? `${grouped(missing)} missing` : `${grouped(failed)} raw only`];

@@ -42,12 +42,12 @@ export function showLost(error) {
 
 /** Of a volume, of an aiming stream, or of an entry of the list whose volume is still on its way. */
 export function showHeading(volume) {
-  const when = volume?.created ? dated(volume.created) : volume && "not recorded";
+  const when = volume?.path ? dated(volume.created) : "not recorded";
   say($("name"), volume ? title(volume, 160) : "No volume");
   $("name").title = volume?.path ?? "";
   say($("eye"), { OD: "OD, right", OS: "OS, left" }[volume?.eye] ?? "");
   say($("facts"), volume ? [volume.created && when, ...(volume.width ? facts(volume) : [])].filter(Boolean).join(" · ") : "");
-  const tab = [...(volume ? [title(volume, 48), when] : []), "octstream"].join(" · ");
+  const tab = [...(volume ? [title(volume, 48), when] : []), "octstream"].filter(Boolean).join(" · ");
   if (document.title !== tab) document.title = tab;
 }
 

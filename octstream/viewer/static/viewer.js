@@ -132,14 +132,14 @@ function spoiled() {
 }
 
 function present() {
-  const listed = picked && shelf.volumes?.find((each) => each.uid === picked.uid && each.path === picked.path);
+  const listed = picked && shelf.volumes?.find((each) => (each.uid ?? "") === (picked.uid ?? "") && each.path === picked.path);
   document.body.classList.toggle("aiming", Boolean(aim));
   $("live").setAttribute("aria-pressed", !picked);
   $("stage").classList.toggle("behind", aim ? isStalled(aim) : Boolean(picked) && $("stage").dataset.showing !== `${volume?.path} ${index}`);
   shelf.select(volume ?? picked);
   showHeading(aim ?? volume ?? listed);
   if (!isSetUp) return;
-  if (aim) showAiming(aim, shelf.volumes?.[0], pickVolume);
+  if (aim) showAiming(aim, shelf.volumes?.find((each) => each.state), pickVolume);
   else showBanner(volume, (slice) => goTo({ index: slice }));
   offerDownloads(volume);
   numbers.show(volume);
@@ -202,7 +202,7 @@ function pick(place) {
 }
 
 function pickVolume({ path, uid }, isStep = true) {
-  const place = { path, uid, index: uid === volume?.uid ? index : null };
+  const place = { path, uid, index: uid && uid === volume?.uid ? index : null };
   toAddress(place, isStep && (uid !== picked?.uid || path !== picked.path));
   pick(place);
 }
