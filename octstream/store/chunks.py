@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,6 +37,11 @@ class GoneError(DamagedError, FileNotFoundError):
 
 def checksum(content: Any) -> bytes:
     return google_crc32c.value(content).to_bytes(4, "little")
+
+
+@lru_cache(8)
+def _compressed_zeros(size: int) -> bytes:
+    return zstd.compress(bytes(size), 1)
 
 
 def read_node(folder: Path) -> dict[str, Any]:
@@ -133,7 +139,9 @@ class Chunks:
 
     def encode(self, chunk: np.ndarray) -> list[Any]:
         """The buffers that make up a stored chunk."""
-        content = zstd.compress(self.serialized(chunk), 1) if self._compressed else self.serialized(chunk)
+        content: Any = self.serialized(chunk)
+        if self._compressed:  # most slices have no fluid, and a look takes a tenth of the time
+            content = zstd.compress(content, 1) if content.max() else _compressed_zeros(content.size)
         return [content, checksum(content)] if self._checked else [content]
 
     def write(self, key: Key, chunk: np.ndarray, *, durable: bool = False) -> str:

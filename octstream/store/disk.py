@@ -75,6 +75,8 @@ def sync_files(paths: Iterable[str], *, again: bool = False) -> None:
     """
 
     def sync(path: str) -> None:
+        if path in folders:
+            return sync_folder(path)
         with open(path, "r+b", buffering=0) as file:
             if again:
                 content = file.readall()
@@ -83,9 +85,8 @@ def sync_files(paths: Iterable[str], *, again: bool = False) -> None:
             os.fsync(file.fileno())
 
     paths = list(paths)
-    _side_by_side(sync, paths)
-    for folder in set(map(os.path.dirname, paths)):
-        sync_folder(folder)
+    folders = set(map(os.path.dirname, paths))
+    _side_by_side(sync, [*paths, *folders])
 
 
 def _side_by_side(sync: Callable[[str], None], paths: list[str]) -> None:
@@ -93,7 +94,7 @@ def _side_by_side(sync: Callable[[str], None], paths: list[str]) -> None:
         for path in paths[start::step]:
             sync(path)
 
-    if len(paths) < 32:
+    if len(paths) < 2 * SYNC_THREADS:
         sync_share(0, 1)
     else:
         with ThreadPoolExecutor(SYNC_THREADS) as pool:

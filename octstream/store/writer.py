@@ -46,6 +46,7 @@ class VolumeWriter(StoredVolume):
         self._log = frame_log.log_path(self.path)
         self._vouched = self._state.copy()  # `state` as the disk has it, or is about to
         self._revisions: dict[int, int] = defaultdict(int)
+        self._times: dict[int, int | None] = {}
         self._unsynced: set[str] = set()
         self._repeat_blocks: set[int] = set()
         self._changed = self._described = self._sync_failed = False
@@ -102,8 +103,10 @@ class VolumeWriter(StoredVolume):
             late_meta = [*self.attributes["late_meta"], *late]
             self.describe(meta=self.meta | {key: meta[key] for key in late}, late_meta=late_meta)
         values = {"time_ns": NO_TIME if time_ns is None else time_ns, "frame_meta": json.dumps(meta) if meta else ""}
+        if is_lowest := repeat == self.repeat_numbers(index)[0]:
+            self._times[index] = time_ns
         for table, value in values.items():
-            if repeat == self.repeat_numbers(index)[0]:
+            if is_lowest:
                 self._set(table, (index,), value)
             if index in self._repeats:
                 self._set(f"repeats/{table}", (index, repeat), value)
@@ -115,6 +118,10 @@ class VolumeWriter(StoredVolume):
         if node in self._chunks:  # format 1 lacks some
             with self.lock:
                 self._pending[node][position] = value
+
+    def frame_time_ns(self, index: int, repeat: int | None = None) -> int | None:
+        """Each `slice` message asks, so this spares it the disk."""
+        return self._times[index] if repeat is None and index in self._times else super().frame_time_ns(index, repeat)
 
     def _was_written(self, node: str, chunks: Chunks, key: Key) -> bool:
         return not self._pending.get(node) and super()._was_written(node, chunks, key)

@@ -6,6 +6,7 @@ other port, and is guarded by the same keys.
 
 import hmac
 import secrets
+import weakref
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -110,6 +111,7 @@ class FolderHistory:
 class RemoteHistory:
     def __init__(self, context: zmq.Context, url: str, key: KeyPath | None, token: str | None) -> None:
         self._socket, self._token = context.socket(zmq.SUB), token
+        weakref.finalize(self, self._socket.close, 0)
         secure_client(self._socket, key)
         attach(self._socket, url, bind=False)
         self._topic: bytes | None = None

@@ -7,6 +7,7 @@ import reprlib
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any
 
 import msgpack
@@ -82,6 +83,7 @@ def pack(kind: str, fields: Mapping[str, Any]) -> list[bytes]:
     return [kind.encode(), msgpack.packb({"v": VERSION, "type": kind, **fields}, default=_plain)]
 
 
+@cache  # NumPy takes 10 µs to name a type
 def dtype_text(dtype: np.dtype) -> str:
     return dtype.name if dtype.itemsize == 1 else dtype.str
 

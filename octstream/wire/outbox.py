@@ -1,4 +1,4 @@
-"""A scanner's socket, and the messages that await the daemon's receipt. Only `wait` ever blocks."""
+"""A scanner's socket, and the messages that await the daemon's receipt."""
 
 import secrets
 import threading
@@ -41,7 +41,9 @@ class Outbox:
             self._context.destroy(linger=0)
             raise
         zmq.Frame(bytes(zmq.COPY_THRESHOLD), copy=False)  # the first starts a thread of pyzmq's: not in a frame's time
-        self._lock = threading.Lock()
+        self._in_use = threading.RLock()  # guards the socket. The collector may close it from the thread that has it
+        self._lock = threading.Lock()  # guards the rest, and is never held in a system call
+        self._filled = threading.Event()
         self._letters: dict[int, Letter] = {}  # by receipt, in order
         self._unsent: dict[int, None] = {}  # likewise
         self._unrecorded: dict[int, None] = {}  # likewise
@@ -72,6 +74,7 @@ class Outbox:
             if not letter.record:
                 self._unrecorded[receipt] = None
             self.bytes += letter.size
+        self._filled.set()
 
     def drop_unrecorded(self) -> bool:
         """Take back the oldest unrecorded frame that has not left. False if there is none."""
@@ -79,24 +82,41 @@ class Outbox:
             receipt = next((receipt for receipt in self._unrecorded if receipt in self._unsent), None)
             return receipt is not None and self._forget(receipt)
 
-    def step(self) -> bool:
-        """Take in a few receipts, and send a few messages. Returns whether there was anything to do."""
-        with self._lock:
+    def step(self, *, blocking: bool = True) -> bool:
+        """Take in a few receipts, and send a few messages. Returns whether anything was done."""
+        if not self._in_use.acquire(blocking):
+            return False
+        try:
             if self.closed:
                 return False
             heard = 0
             while heard < STEP_RECEIPTS and self._socket.get(zmq.EVENTS) & zmq.POLLIN:
-                self._hear(self._socket.recv(copy=False))
+                message = self._socket.recv(copy=False)
+                with self._lock:
+                    self._hear(message)
                 heard += 1
             return bool(sum(self._send_next() for _ in range(STEP_MESSAGES)) or heard)
+        except zmq.ZMQError:
+            if not self.closed:
+                raise
+            return False
+        finally:
+            self._in_use.release()
 
     def wait(self) -> None:
         """For a moment, or until there is something to do. ZeroMQ does not signal that there is room again."""
-        with self._lock:
+        with self._in_use:
             self._socket.poll(2 if self._unsent and self.connected else 50)
 
+    def deliver(self) -> None:
+        """Until it is closed, on a thread of its own, for a caller that cannot."""
+        while not self.closed:
+            self._filled.clear()
+            if not self.step():
+                self._filled.wait(0.002 if self._letters and self.connected else 0.05)
+
     def close(self, linger_ms: int = 0) -> None:
-        with self._lock:
+        with self._in_use:
             self._context.destroy(linger=linger_ms)
 
     def _hear(self, message: zmq.Frame) -> None:
@@ -118,16 +138,18 @@ class Outbox:
                 self.connected, self._unsent = True, dict.fromkeys(self._letters)
 
     def _send_next(self) -> bool:
-        if not (self._unsent and self.connected):
-            return False
-        letter = self._letters[receipt := next(iter(self._unsent))]
-        if letter.is_end and receipt != next(iter(self._letters)):
-            return False  # a frame that is sent again after the seal would start a new store
+        with self._lock:
+            if not (self._unsent and self.connected):
+                return False
+            letter = self._letters[receipt := next(iter(self._unsent))]
+            if letter.is_end and receipt != next(iter(self._letters)):
+                return False  # a frame that is sent again after the seal would start a new store
         try:
             self._socket.send_multipart(letter.parts, zmq.DONTWAIT, copy=False)
         except zmq.Again:
             return False
-        del self._unsent[receipt]
+        with self._lock:
+            self._unsent.pop(receipt, None)
         return True
 
     def _forget(self, receipt: int) -> bool:

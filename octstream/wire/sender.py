@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
@@ -105,8 +106,9 @@ class Sender:
         self._block, self._budget = block, (buffer_mib or (WINDOW_MIB if block else BUFFER_MIB)) * 2**20
         self._scans: dict[tuple[str, str | None, bool], _Scan] = {}  # by name, given id and `record`; latest last
         self._outbox = Outbox(url, key)
+        weakref.finalize(self, self._outbox.close, 1000)  # for one that is never closed: pyzmq would wait for ever
         if not block:
-            threading.Thread(target=_deliver, args=(self._outbox,), name="octstream-sender", daemon=True).start()
+            threading.Thread(target=self._outbox.deliver, name="octstream-sender", daemon=True).start()
 
     def wait(self) -> None:
         """Block until a daemon is connected. Sending does this by itself, unless `block` is false."""
@@ -158,8 +160,8 @@ class Sender:
                 scan.sent[position] = checksum
         if self._block:
             self._until(lambda: not self._outbox.unsent)
-        else:
-            self._outbox.step()
+        elif self._outbox.unsent > 2:  # a caller that keeps the GIL leaves the delivering thread few turns
+            self._outbox.step(blocking=False)
 
     def end(self, volume: str, count: int | None = None, *, scan_id: str | None = None) -> None:
         """Seal a volume. When this returns, the daemon has all its frames on the disk, unless `block` is false.
@@ -191,8 +193,6 @@ class Sender:
             self._outbox.put(receipt, letter)
         if self._block:
             self.flush()
-        else:
-            self._outbox.step()
         if key:
             del self._scans[key]
 
@@ -296,7 +296,7 @@ class Sender:
             return outbox.bytes >= budget or (not frame.record and outbox.unrecorded >= UNRECORDED_FRAMES)
 
         if is_full():
-            outbox.step()
+            outbox.step(blocking=False)
         while is_full() and outbox.drop_unrecorded():
             self.dropped += 1
         return not is_full()
@@ -318,9 +318,3 @@ class Sender:
                 raise DeliveryError(f"{who} on {self.url} for {self.timeout:g} s; {awaited} message(s) are unconfirmed")
             if not busy:
                 outbox.wait()
-
-
-def _deliver(outbox: Outbox) -> None:
-    """Goes on between the calls of a Sender that may not block. It always pauses, so that a call gets its turn."""
-    while not outbox.closed:
-        time.sleep(0.001 if outbox.step() or (outbox.unsent and outbox.connected) else 0.02)

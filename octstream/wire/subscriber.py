@@ -3,6 +3,7 @@
 import os
 import time
 import warnings
+import weakref
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -92,6 +93,7 @@ class Subscriber:
 
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.SUB)
+        weakref.finalize(self, self._socket.close, 0)  # for one that is never closed: pyzmq would wait for ever
         self._socket.rcvhwm = 32  # the store is the buffer
         try:
             secure_client(self._socket, key)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from octstream import InputError
 from octstream.model.scan import Acquisition
 from octstream.wire import messages
+from tests.rig import free_address
 
 GOOD = {"v": 1, "type": "bscan", "volume": "a", "index": 3, "shape": [16, 20], "dtype": "uint8"}
 
@@ -93,6 +94,15 @@ def test_any_bytes_are_parsed_or_refused(place, junk, cut):
         assert parse(header[:place] + junk + header[place + cut :], bytes(320)).pixels.nbytes == 320
     except InputError as error:
         assert str(error)
+
+
+def test_ends_that_are_never_closed_do_not_hang_the_collector():
+    code = (
+        "import gc, sys, octstream; url = sys.argv[1]; "
+        "ends = [octstream.Sender(url, block=False), octstream.Subscriber(url)]; "
+        "ends.append(ends); del ends; gc.collect(); octstream.Sender(url).close()"
+    )
+    subprocess.run([sys.executable, "-c", code, f"tcp://{free_address()}"], check=True, timeout=100)
 
 
 def test_the_ends_of_the_wire_import_nothing_heavy():
