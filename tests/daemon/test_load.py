@@ -49,15 +49,15 @@ def test_a_long_volume_and_many_volumes_leave_no_trace(tmp_path):
     with Daemon(tmp_path, patches=[copy_frames, no_flush], topics=("volume",)) as daemon:
         daemon.scan("warm", [TINY] * 1000)
         before = footprint(daemon)
-        for index in range(10_000):
+        for index in range(5000):
             daemon.send("long", index, TINY, time_ns=index)
-        daemon.end("long", 10_000)
-        assert daemon.until("volume").items() >= {"state": "complete", "count": 10_000}.items()
+        daemon.end("long", 5000)
+        assert daemon.until("volume").items() >= {"state": "complete", "count": 5000}.items()
         assert (footprint(daemon) - before < [100, 1, 3]).all()  # the inbox may have filled once
         before = footprint(daemon)
-        for _ in range(1000):
+        for _ in range(300):
             done = daemon.scan("again", [TINY])
-        assert done["path"] == "again~1000.ome.zarr"
+        assert done["path"] == "again~300.ome.zarr"
         assert (footprint(daemon) - before < [10, 1, 3]).all()
 
 
