@@ -30,6 +30,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "A volume was finished with frames that never came."}
 
+      - alert: OctstreamScansInDoubt
+        expr: increase(octstream_volumes_doubtful_total[15m]) + increase(octstream_volumes_abandoned_total[15m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "A store may hold two scans, or went in mid-scan. The log names it."}
+
       - alert: OctstreamMessagesRefused
         expr: increase(octstream_frames_refused_total[15m]) > 0
         labels: {severity: warning}

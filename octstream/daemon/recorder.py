@@ -224,8 +224,7 @@ class Recorder:
 
     def _add(self, opened: _Open, bscan: Frame) -> None:
         volume, store = opened.volume, opened.volume.store
-        if doubt := opened.evidence.doubt(bscan):
-            store.doubt(doubt)
+        if (doubt := opened.evidence.doubt(bscan)) and store.doubt(doubt):
             store.sync()  # no crash may leave the frame without its mark
         is_new = bscan.repeat not in store.repeat_numbers(bscan.index)
         if is_new:

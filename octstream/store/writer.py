@@ -185,10 +185,11 @@ class VolumeWriter(StoredVolume):
                 self.attributes = changed
                 self._described = self._changed = True
 
-    def doubt(self, cause: str) -> None:
-        """Mark the store as one that may hold frames of more than one scan."""
-        if cause not in (doubts := self.attributes["doubts"]) and len(doubts) < MAX_DOUBTS:
+    def doubt(self, cause: str) -> bool:
+        """Mark the store as one that may hold frames of more than one scan. Returns whether that is news."""
+        if is_news := cause not in (doubts := self.attributes["doubts"]) and len(doubts) < MAX_DOUBTS:
             self.describe(doubts=[*doubts, cause])
+        return is_news
 
     def seal(self, count: int | None = None, *, ended: bool = True) -> None:
         """No more frames will come, whether the scanner has `ended` the scan or not. No frame is ever cut off."""

@@ -50,12 +50,13 @@ class _Scan:
     sent: dict[tuple[int, int], int] = field(default_factory=dict)  # the pixels' checksum, by index and repeat
     has_gaps: bool = False
     has_twins: bool = False  # a frame came twice
+    has_ended: bool = False  # it is kept until its end is confirmed, for `end` to be called again
 
     def is_over(self, frame: messages.Frame, checksum: int) -> bool:
         """Whether this frame is of the next scan. After twins, the daemon must tell which scan they began."""
         differs = self.sent.get((frame.index, frame.repeat), checksum) != checksum
         recounted = None not in (frame.count, self.count) and frame.count != self.count
-        return recounted or (differs and (self.has_gaps or not self.has_twins))
+        return self.has_ended or recounted or (differs and (self.has_gaps or not self.has_twins))
 
 
 class Sender:
@@ -186,6 +187,7 @@ class Sender:
         if key:
             scan, record = self._scans[key], key[2]
             header |= {"scan_id": scan.id, "record": record, "frames": len(scan.sent)}
+            scan.has_ended = True
             if record and scan.has_gaps:
                 header["count"] = max((scan.count if count is None else count) or 0, scan.extent)
         receipt, letter = self._letter("end", header)[1:]
