@@ -12,21 +12,27 @@ done
     micromamba create --yes --quiet --prefix "$here/python" --platform win-64 --channel conda-forge python=3.12
 
 # No extras, since what they bring in can hide a fault. pip goes by this machine's markers, so colorama is named.
-rm -rf "$here/run" build/lib
+rm -rf "$here/run" build/lib  # setuptools would pack what an earlier build left
 mkdir -p "$here/run"
 "${pip[@]}" wheel --no-deps --wheel-dir "$here/run" .
 install=("${pip[@]}" install --upgrade --no-compile --no-warn-conflicts --target "$here/python/Lib/site-packages"
     --platform win_amd64 --python-version 3.12 --only-binary :all:)
 if ! cmp --silent pyproject.toml "$here/installed.toml"; then
-    "${install[@]}" "$here"/run/*.whl colorama hypothesis ome-zarr-models psutil pytest
+    "${install[@]}" "$here"/run/*.whl colorama dask hypothesis nibabel ome-zarr-models onnx psutil pytest
     cp pyproject.toml "$here/installed.toml"
 fi
 "${install[@]}" --no-deps "$here"/run/*.whl
 
 cp -r pyproject.toml deploy docs tests "$here/run"
 cd "$here/run"
-export WINEPREFIX=$here/prefix WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml,wbemprox,winedbg.exe="
+# Microsoft's own C runtime; no .NET, browser or debugger; and no WMI, whose use by Python crashes Wine 8.
+export WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml,winedbg.exe,wbemprox="
+export WINEPREFIX=$here/prefix WINEDEBUG=-all PATIENCE_S=${PATIENCE_S:-600}
 export WINEPATH="Z:$here/python;Z:$here/python/Library/bin" NUMBA_CACHE_DIR=Z:$here/kernels
 wine winecfg -v win10
-(($#)) || set -- tests/store
-wine "$here/python/python.exe" -m pytest "$@" </dev/null 2>&1 | cat
+if (($# == 0)); then
+    rm -rf "$here/kernels"  # so that the first test is of a first start
+    set -- tests/wire/test_keys.py tests/daemon/test_{service,crashes,aiming,threads}.py tests/store tests/formats \
+        tests/cli/test_{serve,enhance,batch,replay,measure}.py tests/files/test_outputs.py tests/segment/custom
+fi
+wine "$here/python/python.exe" -u -m pytest -v --tb=short "$@" </dev/null 2>&1 | cat

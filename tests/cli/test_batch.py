@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from distributed import LocalCluster
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -94,9 +93,12 @@ def test_a_killed_run_leaves_no_half_output_and_the_next_finishes(run, eye):
 
 
 def test_a_dask_cluster_gives_the_same(run, archive):
+    distributed = pytest.importorskip("distributed")
     octstream.enhance(archive["b/line"])  # so that the workers find the kernels compiled
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "scheduler_port": 0}
-    with LocalCluster(dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}, **options) as cluster:
+    with distributed.LocalCluster(
+        dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}, **options
+    ) as cluster:
         said = run("batch", "in", "out", "--scheduler", cluster.scheduler_address, code=1)
         assert cluster.scheduler.n_tasks > 7
     assert "6 enhanced (20 slices), 0 done before, 1 failed" in said
