@@ -50,7 +50,9 @@ def test_no_option_is_passed_over_in_silence(run, tall):
 def test_a_stores_doubts_reach_the_verdict_of_every_format(run, tall):
     np.save("eye.npy", tall)
     assert "Verdict: good" in run("enhance", "eye.npy", "eye.ome.zarr")
-    VolumeWriter(Path("eye.ome.zarr")).describe(doubts=["its sender gave no id"])
+    writer = VolumeWriter(Path("eye.ome.zarr"))
+    writer.describe(doubts=["its sender gave no id"])
+    writer.finish()
     for output in ("again.ome.zarr", "again.tif"):
         said = run("enhance", "eye.ome.zarr", output)
         assert "Verdict: review (uncertain)" in said and "its sender gave no id" in said
