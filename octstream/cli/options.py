@@ -89,7 +89,7 @@ directions = click.option(
     help="Which way each runs across the fundus picture: down, up, right or left.  [default: down,right]",
 )
 bidirectional = click.option(
-    "--bidirectional", is_flag=True, default=None, help="Every second B-scan was swept backward."
+    "--bidirectional/--no-bidirectional", default=None, help="Every second B-scan was swept backward."
 )
 layout = together(
     click.option(

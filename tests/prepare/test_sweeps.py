@@ -2,8 +2,10 @@ import warnings
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import octstream
+from octstream.cli import main
 from octstream.model.scan import Acquisition
 from octstream.pipeline.stack import Stack
 from octstream.prepare.sweeps import misdeclared
@@ -65,3 +67,12 @@ def test_live_raw_stays_as_it_came_whatever_is_lost(tmp_path):
     np.testing.assert_array_equal(stored.enhanced, octstream.enhance(retina()).enhanced)
     both, one = (octstream.open(daemon.store / f"{name}.ome.zarr") for name in ("both", "one"))
     np.testing.assert_array_equal(both.enhanced, one.enhanced)
+
+
+def test_a_store_that_was_wrongly_declared_can_be_made_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("eye.npy", retina())
+    wrong = CliRunner().invoke(main, ["enhance", "eye.npy", "wrong.ome.zarr", "--bidirectional"])
+    right = CliRunner().invoke(main, ["enhance", "wrong.ome.zarr", "right.npy", "--no-bidirectional"])
+    assert "seem to run one way" in wrong.output and "striped" not in right.output
+    np.testing.assert_array_equal(np.load("right.npy"), octstream.enhance(retina()).enhanced)
