@@ -63,9 +63,9 @@ export function showAiming(aim, last, onPick) {
   const share = (value) => `${Math.round(100 * clamp(value, 0, 1))}%`;
   $("signal-bar").style.setProperty("--share", share((signal - SIGNAL_DB[0]) / (SIGNAL_DB[1] - SIGNAL_DB[0])));
   $("height-bar").style.setProperty("--share", row === null ? "-100%" : share(row / depth));
-  const tone = (...faults) => (faults.some((fault) => flags.includes(fault)) ? "review" : "aim");
-  $("signal-bar").dataset.tone = tone("weak_signal", "blink");
-  $("height-bar").dataset.tone = tone("cut_off");
+  const toneFor = (...faults) => (faults.some((fault) => flags.includes(fault)) ? "review" : "aim");
+  $("signal-bar").dataset.tone = toneFor("weak_signal", "blink");
+  $("height-bar").dataset.tone = toneFor("cut_off");
   say($("signal"), signal === null ? "unknown" : `${signal.toFixed(0)} dB`);
   say($("height"), row === null ? "not found" : `${share(row / depth)} down`);
   showReasons({}, [], null);
