@@ -41,6 +41,7 @@ class _Open:
     volume: LiveVolume
     evidence: Evidence
     heard_at: float  # on the recorder's clock
+    is_replaced: bool = False  # a later scan of its name has begun since its last frame
     owed: deque[tuple[VolumeWriter, Frame]] = field(default_factory=deque)  # its frames that another store has
 
 
@@ -212,7 +213,7 @@ class Recorder:
         if scan not in self._open:
             self._begin(scan, bscan).owed.extend(owed)
         opened = self._open[scan] = self._open.pop(scan)
-        opened.volume.last_frame, opened.heard_at = time.monotonic(), self._clock
+        opened.volume.last_frame, opened.heard_at, opened.is_replaced = time.monotonic(), self._clock, False
         while opened.owed:
             other, frame = opened.owed[0]
             with suppress(DamagedError):  # then it is missing
@@ -255,6 +256,8 @@ class Recorder:
         volume = LiveVolume(VolumeWriter(path), self._recipe)
         while len(self._open) >= MAX_OPEN:
             self._seal(next(iter(self._open)), f"more than {MAX_OPEN} volumes were open")
+        for (name, _), other in self._open.items():
+            other.is_replaced |= name == bscan.volume
         self._open[scan] = _Open(volume, Evidence(volume.store, self._idle), self._clock)
         self._scheduler.add(volume)
         log.info("volume opened", path=path.name, shape=bscan.pixels.shape, dtype=bscan.pixels.dtype.name)
@@ -268,9 +271,8 @@ class Recorder:
         if seconds > STALL_S or self._held:
             return
         self._clock += seconds
-        latest = {scan[0]: scan for scan in self._open}
         for scan, opened in list(self._open.items()):
-            patience = self._idle if latest[scan[0]] == scan else min(self._idle, REPLACED_S)
+            patience = min(self._idle, REPLACED_S) if opened.is_replaced else self._idle
             if self._clock - opened.heard_at > patience:
                 self._seal(scan, f"no frame for {patience:g} s")
 

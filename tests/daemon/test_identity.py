@@ -58,8 +58,6 @@ def test_any_evidence_parts_the_halves_of_two_scans(daemon, name, first, second)
     for index in range(4):
         daemon.send(name, index, frame(1 + index // 2, index), **(first if index < 2 else second))
     daemon.end(name, 4, scan_id=second.get("scan_id"))
-    if name == "id":
-        daemon.end(name, None, scan_id="a")
     one, two = (patients(daemon.store / done["path"]) for done in finished(daemon, name, 2))
     assert one[:2] == [1, 1] and not any(one[2:]) and two == [None, None, 2, 2]
 
