@@ -48,9 +48,11 @@ def slice_figures(window: Window, anatomy: Anatomy, *, segmented: bool = True) -
         course = anatomy.boundaries[_BRUCH, width // (2 * _COURSE) :: width // _COURSE][:_COURSE].tolist()
         notes["course"] = [None if math.isnan(row) else round(row * 10) / 10 for row in course]
         notes["shadows"] = motion.packed(shadows)
-        # The slice before shows a retina too, if it is about as bright.
-        if (before := window.matches.get(-1)) is not None and abs(before.offset) < _ALIKE * contrast:
-            moved = motion.displaced((rows * before.shifts[4::8]).tolist(), thickness)
+        # The slice before shows a retina too if it is about as bright. A blank one has no offset at all.
+        if (before := window.matches.get(-1)) is not None and 0 < abs(before.offset) < _ALIKE * contrast:
+            after = window.matches.get(1)
+            cut_apart = before.trust == 0 and after is not None and after.trust == 1
+            moved = cut_apart or motion.displaced((rows * before.shifts[4::8]).tolist(), thickness)
     dim = bscan.frame.dtype == np.uint8 and not bscan.encoding.linear and contrast < _DIM_GREYS
     return notes | {"flags": flags(notes, dim=dim, moved=moved, segmented=segmented)}
 
@@ -66,6 +68,7 @@ def _survey(
     """
     count, depth = strips.shape
     band, thicknesses = max(depth // _EDGE_BANDS, 2), np.empty(count)
+    near = 4 * band * rows
     found = whole = cut = drawn = downward = 0
     middle = doubt = 0.0
     for s in range(count):
@@ -83,10 +86,13 @@ def _survey(
             thicknesses[whole], whole = thickness, whole + 1
             if min(first, last) > _AT_EDGE and max(first, last) < depth * rows - _AT_EDGE:
                 continue
+        # The layers that are there lead up to the edge, and those beyond them are not.
+        inward, outward = (first, depth * rows - last) if last > first else (depth * rows - first, last)
+        lost = (np.isnan(boundaries[_ILM, x]) and inward < near) or (np.isnan(boundaries[_BRUCH, x]) and outward < near)
         # A thin bright line at the edge is the scanner's own, so both bands must be bright.
         top = min(_mean(strips, s, 0, band), _mean(strips, s, band, 2 * band))
         bottom = min(_mean(strips, s, depth - band, depth), _mean(strips, s, depth - 2 * band, depth - band))
-        cut += max(top, bottom) > tissue
+        cut += (lost and first != last) or max(top, bottom) > tissue
     typical = np.median(thicknesses[:whole]) if whole else 0.0
     return found / count, middle / max(found, 1), typical, downward < 0, cut / count, doubt / max(drawn, 1)
 

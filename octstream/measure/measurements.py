@@ -26,7 +26,8 @@ FIGURES = (
 )
 KEYS = ("scan", "volume", "scan_id", "created", "eye", "verdict", "reasons", *FIGURES, "causes")
 
-SCANNED = 0.75  # the least share of a sector that must lie in the scan. A 6 mm scan is never quite centred
+# The least share of each sector that must lie in the scan. One of 3 or 6 mm is never quite centred.
+SCANNED = np.array([0.95, *[0.75] * 8])
 CONFIDENT_SHARE = 0.8  # and of that, the least share that must have confident boundaries
 SPARSEST_UM = 400  # between slices: at least two of them then cross the central sector
 
@@ -74,7 +75,8 @@ def _lacks_spacing(volume: Volume, needed: Sequence[str], causes: list[str]) -> 
     spacing, fault = volume.believed
     steps = dict(zip(("slices", "rows", "A-scans"), spacing, strict=True))
     if unknown := [name for name in needed if not steps[name]]:
-        cause = fault or f"the spacing of the {' and '.join(unknown)} is not known"
+        which = f" of the {' and '.join(unknown)}" if any(spacing) else ""
+        cause = fault or f"the spacing{which} is not known"
         causes.append(f"{cause[0].upper()}{cause[1:]}. Give the spacing")
     return bool(unknown)
 

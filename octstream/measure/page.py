@@ -77,6 +77,8 @@ def _maps(volume: Volume) -> list[dict[str, Any]]:
         pixels[np.isnan(values)] = _ABSENT
         maps.append({"title": NAMES[layer], "layer": layer, "png": _png(pixels), "stretch": stretch})
     vessels = volume.en_face(Slab.parse("is_os:bruch"))
+    levels = np.ma.median(np.ma.masked_invalid(vessels), axis=1, keepdims=True).filled(1)
+    vessels = vessels / levels if (levels > 0).all() else vessels - levels  # slices differ in brightness
     greys = np.where(np.isnan(vessels), np.uint8(_ABSENT[0]), Stretch.of(vessels).greys(vessels))
     return [*maps, {"title": "Outer retina, en face", "layer": None, "png": _png(greys)}]
 
