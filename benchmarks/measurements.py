@@ -55,7 +55,7 @@ def accuracy():
 
 
 def show(name, work, number=1):
-    print(f"  {name:<28}{1000 * min(timeit.repeat(work, number=number, repeat=3)) / number:10.3f} ms", flush=True)
+    print(f"  {name:<28}{1000 * min(timeit.repeat(work, number=number, repeat=3 * number)) / number:10.3f} ms", flush=True)
 
 
 def speed():
@@ -69,7 +69,7 @@ def speed():
         places = [index * 25 // slices for index in range(slices)]  # each is used many times, to be quick
         window = Windows(Stack([eye.frame(12, repeat) for repeat in range(5)]), Acquisition(), 2).at(2)
         anatomy, notes = find_anatomy(recipe.segmenter, window), {n: done[at].notes for n, at in enumerate(places)}
-        show("a slice's figures", lambda w=window, a=anatomy: slice_figures(w, a), 200)
+        show("a slice's figures", lambda w=window, a=anatomy: slice_figures(w, a), 20)
         show("the verdict", lambda n=notes: report(len(n), n, n, Acquisition()))
         with tempfile.TemporaryDirectory() as folder:
             store, stack = Path(folder, "eye.ome.zarr"), Stack([frames[at] for at in places])

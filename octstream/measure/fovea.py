@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 from octstream.measure.volume import Volume
 
 _CELL_UM = 40  # the map is searched in cells of about this size
-_BLUR_UM, _RIM_UM, _PIT_UM = 130, 900, 650
+_BLUR_UM, _RIM_UM, _PIT_UM = 130, 900, 800
 _FIELD_UM = 6000  # taken for the width of a scan that does not say
 _DEEP = {"gcc": 0.35, "retina": 0.1}  # a pit lacks at least this share of its rim's thickness
 _OFF_CENTRE_UM = 6000  # the scale over which a pit counts for less, the further it is from the scan's centre
@@ -18,7 +18,11 @@ def find_fovea(volume: Volume) -> tuple[float, float] | None:
     if np.isnan(gcc := volume.thickness["gcc"]).all():  # a user's model may draw the retina's two sides alone
         return _pit(volume.thickness["retina"], between, ascan, _DEEP["retina"])
     hole = np.isnan(volume.boundaries[:-2]).all(axis=0) & np.isfinite(volume.boundaries[-1])
-    return _pit(np.where(hole, 0, gcc), between, ascan, _DEEP["gcc"])
+    if (found := _pit(np.where(hole, 0, gcc), between, ascan, _DEEP["gcc"])) is None or not (between and ascan):
+        return found
+    # With the inner nuclear layer the pit is deeper and truer, unless cysts there have moved it.
+    inner = _pit(np.where(hole, 0, gcc + volume.thickness["inl"]), between, ascan, _DEEP["gcc"])
+    return inner if inner and np.hypot(*np.subtract(inner, found) * (between, ascan)) < _BLUR_UM else found
 
 
 def _pit(
@@ -51,9 +55,9 @@ def _pit(
     if depth[at] < deep or any(length > 2 and n in (0, length - 1) for n, length in zip(at, depth.shape, strict=True)):
         return None
 
-    # The centroid of the pit's floor is steadier than its lowest point.
+    # The walls tell the centre better than the floor, where the layers are too thin to draw well.
     near = np.hypot(y[:, None] - y[at[0]], x - x[at[1]]) < _PIT_UM
-    floor = np.fmax(smooth[at] + (rim[at] - smooth[at]) / 3 - smooth, 0) * near
+    floor = np.nan_to_num(np.clip(0.6 - (smooth - smooth[at]) / (rim[at] - smooth[at]), 0, 0.3)) * near
     centre = np.array([floor.sum(axis=1) @ y, floor.sum(axis=0) @ x]) / floor.sum() / steps * cell + (cell - 1) / 2
     return float(centre[0]), float(centre[1])
 
