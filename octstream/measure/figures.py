@@ -8,6 +8,7 @@ import numpy as np
 from octstream.kernels.jit import kernel
 from octstream.measure import motion
 from octstream.measure.verdict import flags
+from octstream.model.verdicts import CONFIDENT
 from octstream.prepare.window import Window
 from octstream.segment.anatomy import Anatomy
 
@@ -28,7 +29,7 @@ def slice_figures(window: Window, anatomy: Anatomy, *, segmented: bool = True) -
     contrast, sigma, rows = noise.peak - noise.floor, noise.typical, bscan.encoding.binning[0]
     blank = bscan.extremes[0] >= bscan.extremes[1]
     tissue = noise.floor + max(_TISSUE * contrast, sigma / 2)
-    found, row, thickness, upside_down, cut, doubt = _survey(
+    found, whole, row, thickness, upside_down, cut, doubt = _survey(
         bscan.strips, rows, anatomy.boundaries, anatomy.confidence, tissue
     )
     seen = found >= _LEAST_FOUND
@@ -38,7 +39,7 @@ def slice_figures(window: Window, anatomy: Anatomy, *, segmented: bool = True) -
         "retina_row": round(row, 1) if seen else None,
         "retina_px": round(thickness, 1) if seen and thickness > 0 else None,
         "upside_down": upside_down,
-        "found": round(found, 2),
+        "whole": round(whole, 2),
         "cut": 0.0 if blank else round(cut, 2),
         "doubt": round(doubt, 2),
     }
@@ -60,11 +61,11 @@ def slice_figures(window: Window, anatomy: Anatomy, *, segmented: bool = True) -
 @kernel
 def _survey(
     strips: np.ndarray, rows: int, boundaries: np.ndarray, confidence: np.ndarray, tissue: float
-) -> tuple[float, float, float, bool, float, float]:
+) -> tuple[float, float, float, float, bool, float, float]:
     """From the middle A-scan of each strip, whose pixels are `rows` rows of the frame.
 
-    The share that have a boundary, the retina's mean row and median thickness, whether it is upside down, the share
-    in which it is cut off, and the mean doubt of the boundaries.
+    The shares that have a boundary and that have both of the retina's sides, its mean row and median thickness, whether
+    it is upside down, the share in which it is cut off, and the mean doubt of the boundaries.
     """
     count, depth = strips.shape
     band, thicknesses = max(depth // _EDGE_BANDS, 2), np.empty(count)
@@ -86,15 +87,17 @@ def _survey(
             thicknesses[whole], whole = thickness, whole + 1
             if min(first, last) > _AT_EDGE and max(first, last) < depth * rows - _AT_EDGE:
                 continue
-        # The layers that are there lead up to the edge, and those beyond them are not.
+        # One side of the retina is sure, and its layers lead up to the edge, past which the other side lies.
         inward, outward = (first, depth * rows - last) if last > first else (depth * rows - first, last)
-        lost = (np.isnan(boundaries[_ILM, x]) and inward < near) or (np.isnan(boundaries[_BRUCH, x]) and outward < near)
+        lost = np.isnan(boundaries[_ILM, x]) and inward < near and confidence[_BRUCH, x] >= CONFIDENT
+        lost |= np.isnan(boundaries[_BRUCH, x]) and outward < near and confidence[_ILM, x] >= CONFIDENT
         # A thin bright line at the edge is the scanner's own, so both bands must be bright.
         top = min(_mean(strips, s, 0, band), _mean(strips, s, band, 2 * band))
         bottom = min(_mean(strips, s, depth - band, depth), _mean(strips, s, depth - 2 * band, depth - band))
         cut += (lost and first != last) or max(top, bottom) > tissue
     typical = np.median(thicknesses[:whole]) if whole else 0.0
-    return found / count, middle / max(found, 1), typical, downward < 0, cut / count, doubt / max(drawn, 1)
+    middle, doubt = middle / max(found, 1), doubt / max(drawn, 1)
+    return found / count, whole / count, middle, typical, downward < 0, cut / count, doubt
 
 
 @kernel

@@ -16,7 +16,7 @@ _DIM_WEAK_DB = 13.0  # for a picture that is dim as well
 _DIMMED, _DIMMED_DB = 0.35, 8.0  # a fall from the volume's usual contrast, and one from its usual signal
 _LONGEST_BLINK = 0.25  # of the slices, for one through which something is still seen
 _CUT, _BADLY_CUT = 0.08, 0.25  # shares of a slice's width
-_DOUBT, _FOUND = 0.35, 0.6
+_DOUBT, _WHOLE = 0.35, 0.55  # the most doubt, and the least share of the width with both of the retina's sides
 # The share of its slices that a reason must spoil before a scan is to be repeated. Doubt never does: disease causes it.
 _REPEAT_FROM = {"no_retina": 0.1, "blink": 0.02, "cut_off": 0.03, "motion": 0.05, "weak_signal": 0.2, "missing": 0.02}
 
@@ -38,7 +38,7 @@ def flags(notes: Notes, *, dim: bool = False, moved: bool = False, segmented: bo
         "cut_off": cut and segmented,
         "motion": moved and not weak,
         "weak_signal": weak,
-        "uncertain": not segmented or (seen and (notes["doubt"] > _DOUBT or (notes["found"] < _FOUND and not cut))),
+        "uncertain": not segmented or (seen and (notes["doubt"] > _DOUBT or (notes["whole"] < _WHOLE and not cut))),
     }
     return [reason for reason in REASONS if applies.get(reason)]
 

@@ -68,6 +68,10 @@ def test_a_study_gets_tables_tests_and_one_report_in_which_names_are_text(run):
     assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 24
     assert "&lt;b&gt;truth" in page
     assert "<b>truth" not in page
+    summary = {row[0]: row[1:] for row in (re.findall("<td(.*?)</td>", line) for line in page.splitlines()) if row}
+    marked = {name[1:]: ["best" in cell for cell in cells] for name, cells in summary.items()}
+    assert marked["&lt;b&gt;truth"][0] and not marked["ssr default"][0] and not any(marked["noisy"])
+    assert page.count("higher is better") == 3 and page.count("1 is best") == 2
     assert "already exists" in run("evaluate", "study/*", *NOISY, code=2)
 
 

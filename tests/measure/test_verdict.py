@@ -85,6 +85,11 @@ def test_noise_is_no_retina_and_a_failed_model_is_no_reason_to_scan_again(scan):
     assert (result.verdict, result.reasons) == ("review", ["uncertain"])
 
 
+def test_a_retina_of_which_only_the_surface_is_found_is_for_review(scan):
+    surface = np.where(np.arange(8)[:, None] == 0, EYE.boundaries(0), np.nan)
+    assert octstream.enhance(scan[0], segmenter=lambda image: surface).report.flagged == {"uncertain": [0]}
+
+
 @pytest.mark.parametrize("disease", [{"oedema": 2, "exudates": 2}, {"subretinal": 1, "detachments": 2, "drusen": 6}])
 def test_disease_is_no_reason_to_scan_again(disease):
     assert octstream.enhance(Phantom(8, 300, 224, depth_um=6, shift_um=300, **disease).volume()).verdict != "repeat"
