@@ -5,10 +5,10 @@ import timeit
 import numba
 import numpy as np
 
-from octstream.denoise.fuse import fuse
+from octstream.denoise.msbtd.method import SEARCH
 from octstream.denoise.search import nonlocal_average
-from octstream.denoise.ssr.coding import add_coded
-from octstream.kernels.plane import as_plane, blur
+from octstream.denoise.ssr.coder import FACTS, SHARE, SIGMA
+from octstream.kernels.plane import Scratch, as_plane, blur, mirror
 from octstream.kernels.simd import LANES, load, splat, store, total
 from octstream.pipeline.profile import Profile
 
@@ -40,27 +40,31 @@ def copy(source, target):
 
 def main():
     random = np.random.default_rng(0)
-    planes, ones = as_plane(random.normal(size=(10, *SHAPE))), as_plane(np.ones((5, *SHAPE)))
+    planes, ones = as_plane(random.normal(size=(3, *SHAPE))), as_plane(np.ones((1, *SHAPE)))
     image, one, profile = planes[0], ones[0], Profile.load("default")
-    far, near = profile.settings.denoise.search
     sources, targets = as_plane(np.ones((2, 4 * SHAPE[0], SHAPE[1])))
     operations = 10 * 100_000 / seconds(lambda: multiply_add(100_000, 0.5))
     moves = 2 * 4 * VECTORS / seconds(lambda: copy(sources, targets))
     print(f"limits: {operations * 2 * LANES / 1e9:.0f} GFLOP/s, {moves * 4 * LANES / 1e9:.0f} GB/s from the last cache")
 
-    def search(settings):
-        return lambda: nonlocal_average(image, one, one, one, settings, 1.0, "average")
-
-    def code():
-        add_coded(planes[:2], ones[:2], np.array([0.4, 1.1]), ones[:2], one, one, profile.codebooks[1], planes[9])
+    coder, scratch = profile.coders[1], Scratch()
+    grid = [-(-side // cell) + 1 for side, cell in zip(SHAPE, coder.settings.cell, strict=True)]
+    regions, facts = np.ones(grid, np.uint8), np.zeros((*grid, FACTS), np.float32)
+    facts[..., [SIGMA, SHARE]] = 0.8
+    for each in planes:
+        mirror(each, *coder.settings.patch)
+    tables = coder.tables
+    products = 2 * tables.analysis[0].size + tables.encoder.size + tables.mixer.size + tables.decoder.size
 
     # For each 16 pixels: the vector operations that the mathematics needs, and the planes read or written.
     kernels = {
-        "search along the layer": (search(far), 12 * (2 * 3 + 10) + 12, 8),
-        "search close around": (search(near), 20 * (2 + 10) + 12, 8),
-        "code": (code, 3 * 2 * 32 + 3 * 3 * 2, 5),
-        "blur, 7 by 7 taps": (lambda: blur(image, 1.2, 1.2, "blurred"), 14, 2),
-        "fuse": (lambda: fuse(planes[:5], ones, np.ones(5, np.float32), one, planes[5:7], planes[7]), 23, 11),
+        "code": (
+            lambda: coder.add_coded(*planes[:2], regions, facts, planes[2]),
+            products * regions.size / image.size,
+            4,
+        ),
+        "MSBTD's search": (lambda: nonlocal_average(image, one, one, one, SEARCH, 1.0, scratch), 72 * (2 * 12 + 40), 8),
+        "blur, 7 by 7 taps": (lambda: blur(image, 1.2, 1.2, scratch), 14, 2),
     }
     for name, (work, needed, touched) in kernels.items():
         spent = seconds(work)

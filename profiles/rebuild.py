@@ -1,14 +1,23 @@
-"""Train the shipped profiles' arrays from the phantom: `python -m octstream.profiles.rebuild`. It is seeded."""
+"""Train the shipped profiles from the phantom: `python -m octstream.profiles.rebuild [NAME...]`. It is seeded."""
+
+import sys
+from collections.abc import Collection
 
 import numpy as np
+from tqdm import tqdm
 
+from octstream.denoise.settings import Learned
 from octstream.kernels.cores import cores
 from octstream.model.scan import BRIGHT
-from octstream.pipeline.profile import ARRAYS_FILE, Profile, Settings, locate, shipped
+from octstream.pipeline.profile import ARRAYS_FILE, Profile, Settings, locate, named, shipped
 from octstream.simulate.phantom import FLOOR_LEVEL, Phantom
-from octstream.tasks.train.dictionaries import Example, train
+from octstream.tasks.train.descent import RATE, descend, untrained
+from octstream.tasks.train.dictionaries import train
+from octstream.tasks.train.examples import Example
+from octstream.tasks.train.lessons import simulated
 
-EYES = 24
+EYES = 24  # for the published method
+SCHEDULES = {1: (1200, 20_000), 2: (500, 6_000), 4: (500, 6_000)}  # for the learned coder: lessons, and steps
 
 
 def example(seed: int) -> Example:
@@ -32,11 +41,30 @@ def example(seed: int) -> Example:
     return Example(clean / sigma, noisy / sigma, labels, np.ones(clean.shape, bool))
 
 
+def learned(
+    settings: Learned, factor: int, count: int, steps: int, fixed: Collection[str] = ()
+) -> dict[str, np.ndarray]:
+    """The coder of one factor, from `count` simulated windows."""
+    made = (simulated(seed, {factor: settings})[factor] for seed in tqdm(range(count), f"{factor}×", disable=None))
+    lessons, random = [each for each in made if each], np.random.default_rng(factor)
+    arrays, _ = descend(
+        untrained(settings, factor, random), settings, factor, lessons, steps, RATE, random, fixed=fixed,
+        progress=lambda items, total, unit: tqdm(items, total=total, unit=unit, disable=None),
+    )  # fmt: skip
+    return named(factor, arrays)
+
+
 def main() -> None:
-    examples = [example(seed) for seed in range(EYES)]
-    for name in shipped():
-        settings = Settings.read(name)
-        profile = Profile.build(name, settings, train(examples, settings, threads=cores()))
+    for name in sys.argv[1:] or shipped():
+        settings, arrays, published = Settings.read(name), {}, {}
+        for factor, each in settings.factors.items():
+            if isinstance(each, Learned):
+                arrays |= learned(each, factor, *SCHEDULES[factor])
+            else:
+                published[factor] = each
+        if published:
+            arrays |= train([example(seed) for seed in range(EYES)], published, threads=cores())
+        profile = Profile.build(name, settings, arrays)
         (locate(name) / ARRAYS_FILE).write_bytes(profile.packed)
         print(name, profile.digest)
 

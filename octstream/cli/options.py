@@ -128,15 +128,17 @@ def load_recipe(
 ) -> "Recipe":
     from octstream.pipeline.recipe import Recipe
 
-    if reference is None:
-        return Recipe.load(profile, method, strength)
+    pixels = None
+    if reference is not None:
+        import numpy as np
 
-    import numpy as np
+        from octstream.files import open_scan
 
-    from octstream.files import open_scan
-
-    with open_scan(reference, axes=axes) as scan:
-        return Recipe.load(profile, method, strength, np.asarray(scan))
+        with open_scan(reference, axes=axes) as scan:
+            pixels = np.asarray(scan)
+    recipe = Recipe.load(profile, method, strength, pixels)
+    caution(filter(None, [recipe.profile.caution]))
+    return recipe
 
 
 def with_segmenter(recipe: "Recipe", model: str | None, timeout: float | None) -> "Recipe":

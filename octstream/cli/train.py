@@ -15,7 +15,7 @@ from octstream.model.errors import InputError
 @options.cases
 @click.option("--averaged", is_flag=True, help="Scans without a partner are averages, however noisy they look.")
 @click.option("--output", "-o", "folder", type=options.PATH, default="profile", help="Folder for the new profile.")
-@click.option("--like", default="default", metavar="NAME|PATH", help="The profile whose settings to take.")
+@click.option("--like", default="default", metavar="NAME|PATH", help="The profile to start from.")
 @click.option(
     "--factors",
     type=options.Numbers(int, (1, 2, 3)),
@@ -24,6 +24,7 @@ from octstream.model.errors import InputError
 )
 @click.option("--write-boundaries", type=options.PATH, help="Do not train: write the segmentation to this folder.")
 @click.option("--boundaries", type=options.PATH, help="A folder of corrected boundaries, with a CSV for each case.")
+@click.option("--steps", type=click.IntRange(1, 1_000_000), help="Of training, for each factor.  [default: 1500]")
 @click.option("--seed", type=click.IntRange(0), default=0, help="The same seed and cases give the same profile.")
 @options.spacing
 @options.intensity
@@ -40,6 +41,7 @@ def train(
     factors: Sequence[int] | None,
     write_boundaries: Path | None,
     boundaries: Path | None,
+    steps: int | None,
     seed: int,
     threads: int | None,
     overwrite: bool,
@@ -80,6 +82,8 @@ def train(
     def progress(items: Iterable[Any], total: int, unit: str) -> Iterable[Any]:
         if unit == "dictionary":
             options.say(f"Learning {total} dictionaries, for {', '.join(f'{n}×' for n in settings.factors)}")
+        elif unit == "step":
+            options.say(f"Learning for {total:,} steps")
         return options.progress(items, total, unit)
 
     with (
@@ -111,7 +115,15 @@ def train(
             + f", {alone:,} with made-up speckle" * (alone > 0)
         )
         profiles.write_profile(
-            fit, settings, folder, seed=seed, overwrite=overwrite, threads=threads, progress=progress
+            fit,
+            settings,
+            folder,
+            like=like,
+            steps=steps,
+            seed=seed,
+            overwrite=overwrite,
+            threads=threads,
+            progress=progress,
         )
     used = f"{len(fit):,} of {options.counted(len(averages), 'B-scan')}"
     click.echo(f"Wrote {folder}, from {used}. Use it with --profile {folder}")

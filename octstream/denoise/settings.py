@@ -23,8 +23,6 @@ class Fusion(Section):
     spread: tuple[Blur, Blur]  # after it is squared
     allowance: Threshold  # a difference up to this costs no weight
     tolerance: Positive  # how slowly the weight falls beyond it
-    edges: Threshold  # how much more is forgiven at an edge, which a slight misalignment turns into a difference
-    outside: Positive  # both of them outside the retina, relative to inside
 
 
 class Search(Section):
@@ -50,10 +48,6 @@ class Coding(Section):
     atoms: Annotated[int, Field(ge=1, le=255)]
     dark_atoms: Annotated[int, Field(ge=1, le=255)]
     sparsity: Annotated[int, Field(ge=1, le=8)]  # F
-    # The rest apply where the window is fused first. Each pair is for the fused window, and for the slice's own part.
-    thresholds: tuple[Threshold, Threshold] = (0, 0)  # a coefficient below this is noise
-    shares: tuple[Threshold, Threshold] = (1, 0)  # how much of what is left is put back
-    detail: tuple[Blur, Blur] = (0, 0)  # atoms are trained on detail of this size and larger
 
     @model_validator(mode="after")
     def _covers(self) -> Self:
@@ -62,22 +56,35 @@ class Coding(Section):
         return self
 
 
-class Background(Section):
-    """Where the image is smoothed and not reconstructed."""
+class Published(Section):
+    """The method as published: average each slice non-locally, and code the window's results together."""
 
-    blur: tuple[Blur, Blur]  # in cells of 4 rows by one strip
-    dim: tuple[
-        Threshold, Positive
-    ]  # brightness at which tissue begins, and how much more makes it whole; the peak is 1
-    detail: tuple[Positive, Positive]  # the same for a departure from the background, in σ
-    texture: Positive = 2  # background texture this much stronger than noise is half kept
-
-
-class SsrSettings(Section):
-    # "search" averages each slice non-locally and codes the T results together, as published. "fuse" fuses the
-    # window, averages that once, and codes what the average lost.
-    first: Literal["fuse", "search"]
+    coder: Literal["published"]
     fusion: Fusion
     search: Annotated[tuple[Search, ...], Field(max_length=4)]
     coding: Coding
-    background: Background | None = None  # without it, every patch of the frame is reconstructed
+
+
+class Learned(Section):
+    """The learned coder, which makes the image from the window as it is."""
+
+    coder: Literal["learned"]
+    patch: tuple[Size, Size]
+    atoms: Annotated[int, Field(ge=16, le=128, multiple_of=16)]
+    network: Annotated[int, Field(ge=16, le=256, multiple_of=16)]  # units in each of its two hidden layers
+    sparsity: Annotated[int, Field(ge=1, le=32)]  # F: the most atoms that a patch takes
+    threshold: Threshold  # the pursuit stops when no atom would add this much
+    falloff: Share  # weight of a slice, relative to the next nearer one
+
+    @property
+    def cell(self) -> tuple[int, int]:
+        return self.patch[0] // 2, self.patch[1] // 2
+
+    @model_validator(mode="after")
+    def _halves(self) -> Self:
+        if self.patch[0] % 2 or self.patch[1] % 2:
+            raise ValueError("the patch's sides must be even")
+        return self
+
+
+SsrSettings = Annotated[Learned | Published, Field(discriminator="coder")]

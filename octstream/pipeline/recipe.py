@@ -13,10 +13,13 @@ from octstream import __version__
 from octstream.denoise.msbtd.dictionaries import Reference
 from octstream.denoise.msbtd.method import Msbtd
 from octstream.denoise.protocol import Denoiser
+from octstream.denoise.settings import Published
+from octstream.denoise.ssr.coder import Coder
 from octstream.denoise.ssr.method import Ssr
+from octstream.denoise.ssr.published import PublishedSsr
 from octstream.model.errors import InputError
 from octstream.model.scan import MAX_REPEATS, Acquisition, Frames, check_choice, check_frame
-from octstream.pipeline.profile import Profile, Settings
+from octstream.pipeline.profile import Profile
 from octstream.segment.builtin import BuiltIn
 from octstream.segment.choice import recorded, restored
 from octstream.segment.protocol import Segmenter
@@ -56,15 +59,11 @@ class Recipe:
         self.check(acquisition)
         if self.method == "msbtd":
             return Msbtd(self._reference, self.strength, frames, acquisition)
-        factor, profile = acquisition.upsample, self.profile
-        return Ssr(
-            profile.settings.factors[factor],
-            profile.codebooks[factor],
-            self.strength,
-            self.segmenter,
-            frames,
-            acquisition,
-        )
+        coder, settings = self.profile.coders[acquisition.upsample], self.profile.settings.factors[acquisition.upsample]
+        if isinstance(coder, Coder):
+            return Ssr(coder, self.strength, frames, acquisition)
+        assert isinstance(settings, Published)
+        return PublishedSsr(settings, coder, self.strength, self.segmenter, frames, acquisition)
 
     @cached_property
     def _reference(self) -> Reference | None:
@@ -97,8 +96,7 @@ class Recipe:
         cls, attributes: Mapping[str, Any], arrays: Mapping[str, np.ndarray], offered: Segmenter | None = None
     ) -> Self:
         """Loads no code. A record that names a user's model gets it only if that is the one `offered`."""
-        name = attributes["profile"]
-        profile = Profile(name, Settings.parse(name, attributes["profile_settings"]), arrays["profile"].tobytes())
+        profile = Profile.parse(attributes["profile"], attributes["profile_settings"], arrays["profile"].tobytes())
         return cls(
             profile,
             attributes["method"],

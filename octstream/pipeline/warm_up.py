@@ -23,7 +23,7 @@ from octstream.segment.builtin import BuiltIn
 def sketch() -> np.ndarray:
     """Three noisy frames, with just enough of a retina, and of padding, to reach every kernel."""
     ascan = np.repeat([60, 180, 120, 90, 120, 75, 210, 130, 60], [20, 5, 16, 8, 7, 20, 14, 16, 22])
-    frames = ascan[:, None] + np.random.default_rng(0).normal(0, 15, (3, len(ascan), 64))
+    frames = ascan[:, None] - np.random.default_rng(0).gumbel(-7, 12, (3, len(ascan), 64))
     frames[:, :4] = 0
     return frames.clip(0, 255).astype(np.uint8)
 

@@ -20,7 +20,7 @@ from octstream.prepare.noise import Noise
 from octstream.prepare.polarity import is_negative, white_of
 
 _FEWEST = 128, 224  # rows and columns that binning leaves: a scanner gives more speckles, so coarser grain is texture
-_LINEAR_SPECKLE, _LINEAR_RATIO = 0.33, 30  # σ over the brightness in one frame; peak over background in an average
+_LINEAR_SPECKLE, _LINEAR_RATIO = 0.3, 30  # σ over the brightness in one frame; peak over background in an average
 _COARSE = 2.1  # pixels: finer grain than this is left to the denoisers, since binning costs a little detail
 _SANE = 1e15  # squares of anything larger overflow float32
 
@@ -121,12 +121,14 @@ def _limit(image: np.ndarray, low: float, high: float, whole: bool) -> None:
 
 def _looks_linear(image: np.ndarray, noise: Noise) -> bool:
     """Linear intensity is never negative and spans a wide ratio, and its speckle grows in proportion to it."""
-    if noise.floor < 0 or noise.peak < 5 * noise.floor or not noise.peak > 0:
+    if noise.floor < 0 or noise.peak < 5 * noise.floor:
         return False
-    # A root of the intensity, as Spectralis exports show, has noise that grows too, but is far weaker and spans less.
-    speckled = (noise.sigmas[2:4] / noise.levels[2:4]).mean() > _LINEAR_SPECKLE
-    if not speckled and noise.peak < _LINEAR_RATIO * (noise.floor + noise.sigmas[0]):
-        return False
+    # Over a narrower range, it must have speckle's full strength at every brightness. A root of the intensity, as
+    # Spectralis exports show, has noise that grows too, and so does steep tissue whose A-scans are far apart.
+    if noise.peak < _LINEAR_RATIO * (noise.floor + noise.sigmas[0]):
+        speckled = (noise.sigmas > _LINEAR_SPECKLE * noise.levels)[:-1].all()
+        if not speckled or (image[::3, ::3] < 0).mean() > 0.01:
+            return False
     # Displays that crush the background make noise grow at first on a logarithmic scale too, so that part is left out.
     bright = max(math.sqrt(noise.floor * noise.peak), 0.03 * noise.peak)
     growth = noises.growth(image, bright, 0.9 * noise.peak)

@@ -20,7 +20,7 @@ _PROBE = np.zeros((2, LANES), np.float32)
 _PROBE[0, :12], _PROBE[1, :12] = np.repeat([1, -3, 3, -1], 3) / math.sqrt(180), 1 / 36
 _LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 _NEAR_LAGS = np.array([[1, 6], [6, 1], [6, 6]])
-_WHITE_SPREAD = 1.35  # what `_spread` finds in each sample of white noise, of σ 1
+_WHITE_SPREAD = 1.35  # what `_spread` finds in white noise, of σ 1
 _QUICK_LAGS = np.array([[1, 12], [12, 1], [12, 12]])
 
 
@@ -148,8 +148,7 @@ def texture(image: np.ndarray, noise: Noise) -> tuple[float, float, float]:
     down, across, far = _spread(image, step, _NEAR_LAGS).tolist()
     if not far > 0:
         return 1.0, 1.0, 1.0
-    count = len(range(0, image.shape[0] - 6, step)) * len(range(0, image.shape[1] - 6, step))
-    size = far / count**2 / (_WHITE_SPREAD * float(noise.sigmas[:2].mean()))
+    size = far / (_WHITE_SPREAD * float(noise.sigmas[:2].mean()))
     return min(down / far, 1.2), min(across / far, 1.2), min(size, 1.5)
 
 
@@ -174,7 +173,7 @@ def grain(image: np.ndarray) -> tuple[float, float]:
 @kernel
 def _spread(image: np.ndarray, step: int, lags: np.ndarray) -> np.ndarray:
     """The typical size of the mixed difference, which cancels flat layers, at each (rows, columns) lag."""
-    spread = np.zeros(len(lags))
+    spread, count, size = np.zeros(len(lags)), 0, np.float32(0)
     for z in range(0, image.shape[0] - lags[-1, 0], step):
         for x in range(0, image.shape[1] - lags[-1, 1], step):
             for n in range(len(lags)):
@@ -182,4 +181,5 @@ def _spread(image: np.ndarray, step: int, lags: np.ndarray) -> np.ndarray:
                 upper = peek(image, (z, x)) - peek(image, (z, x + dx))
                 size = abs(upper - peek(image, (z + dz, x)) + peek(image, (z + dz, x + dx)))
                 spread[n] += math.sqrt(size) if np.isfinite(size) else 0.0  # the root tames edges
-    return spread * spread
+            count += size > 0  # at the longest lag; what stands in for padding has none
+    return (spread / max(count, 1)) ** 2

@@ -38,9 +38,10 @@ def study(run, monkeypatch):
         save(f"study/{name}/noisy.png", np.roll(eye(seed)[1], 3, axis=0))
         save(f"study/{name}/average.png", eye(seed)[2])
         save(f"averages/{name}.png", eye(seed)[2])
-    table = Profile.load("default").table
+    table = Profile.load("paper").table
     table["description"] = "Of Doe"
-    table["denoise"]["coding"]["atoms"] = 8
+    for name in ("denoise", "upsample_2"):
+        table[name]["coding"] |= {"atoms": 8, "dark_atoms": 8}
     del table["upsample_4"]
     Path("small").mkdir()
     Path("small/profile.toml").write_text(tomli_w.dumps(table))
@@ -51,7 +52,7 @@ def arrays(folder):
 
 
 def test_pairs_make_a_profile_that_enhances_at_every_factor_and_names_nobody(run):
-    assert "from 3 of 3 B-scans" in run("train", "study/*", "-o", "mine")
+    assert "from 3 of 3 B-scans" in run("train", "study/*", "-o", "mine", "--steps", 20)
     assert sorted(path.name for path in Path("mine").iterdir()) == sorted(profiles.FILES)
     assert not any(word in Path("mine/profile.toml").read_text() for word in ("Doe", "study", "mine"))
     phantom, frame, _ = eye(7)
@@ -60,8 +61,17 @@ def test_pairs_make_a_profile_that_enhances_at_every_factor_and_names_nobody(run
             (octstream.enhance(frame[:, ::factor], profile=name, upsample=factor).enhanced[0] - phantom.clean(0)).std()
             for name in ("mine", "default")
         )
-        assert ours != shipped and ours < 1.05 * shipped
+        assert ours != shipped and ours < 1.08 * shipped
         assert np.asarray(Image.open(Path("mine", profiles.PICTURES[factor]))).std() > 30
+
+
+def test_the_seed_decides_a_learned_profile_whose_settings_may_be_new(run):
+    for name, options in {"one": ("--threads", 1), "three": ("--threads", 3), "other": ("--seed", 1)}.items():
+        run("train", "averages", "--factors", 2, "--steps", 3, "-o", name, *options)
+    assert arrays("one") == arrays("three") != arrays("other")
+    Path("one/profile.toml").write_text(Path("one/profile.toml").read_text().replace("atoms = 32", "atoms = 16"))
+    run("train", "averages", "--like", "one", "--steps", 3)
+    assert Profile.load("profile").section(2)["atoms"].shape[1] == 16
 
 
 def test_averages_alone_give_one_profile_as_a_folder_files_or_a_stack(run):

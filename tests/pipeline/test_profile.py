@@ -25,7 +25,7 @@ def edit(folder, pattern, replacement):
 
 def rewrite(folder, change):
     arrays = dict(np.load(folder / "arrays.npz"))
-    np.savez(folder / "arrays.npz", **(arrays | {"denoise.rpe.atoms": change(arrays["denoise.rpe.atoms"])}))
+    np.savez(folder / "arrays.npz", **(arrays | {"denoise.atoms": change(arrays["denoise.atoms"])}))
 
 
 def flip_a_bit(folder):
@@ -46,25 +46,25 @@ def test_a_profile_survives_saving_a_store_and_notepad(tmp_path):
 
 def test_an_edited_setting_takes_effect(folder):
     before = octstream.enhance(FRAME, profile=folder).enhanced
-    edit(folder, r"shares = \[.*?\]", "shares = [1, 0]")
+    edit(folder, "sparsity = 20", "sparsity = 2")
     assert (octstream.enhance(FRAME, profile=folder).enhanced != before).any()
 
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda folder: edit(folder, "format = 1", "format = 2\nnovelty = 1"), "has format 2.*Upgrade"),
-        (lambda folder: edit(folder, "format = 1", "format = 0"), "bad settings: format"),
-        (lambda folder: edit(folder, "format = 1", "format ="), "damaged.*profile.toml"),
-        (lambda folder: edit(folder, "sparsity", "sparcity"), "denoise.coding.sparcity"),
-        (lambda folder: edit(folder, r"window = \[1,", "window = [900,"), "denoise.search.0.window"),
-        (lambda folder: edit(folder, r"stride = \[8,", "stride = [13,"), "stride must not exceed"),
-        (lambda folder: edit(folder, "atoms = 31", "atoms = 40"), "train it again"),
+        (lambda folder: edit(folder, "format = 2", "format = 3\nnovelty = 1"), "has format 3.*Upgrade"),
+        (lambda folder: edit(folder, "format = 2", "format = 0"), "bad settings: format"),
+        (lambda folder: edit(folder, "format = 2", "format ="), "damaged.*profile.toml"),
+        (lambda folder: edit(folder, "sparsity", "sparcity"), "denoise.*sparcity"),
+        (lambda folder: edit(folder, r"patch = \[8,", "patch = [900,"), "denoise.*patch"),
+        (lambda folder: edit(folder, r"patch = \[8,", "patch = [7,"), "must be even"),
+        (lambda folder: edit(folder, "atoms = 48", "atoms = 32"), "train it again"),
         (lambda folder: edit(folder, r"\[upsample_4\].*", ""), "no dictionaries for upsample 4, only for 1, 2"),
         (lambda folder: (folder / "arrays.npz").unlink(), "damaged.*arrays.npz"),
         (lambda folder: (folder / "arrays.npz").write_bytes(b"PK"), "damaged.*arrays.npz"),
         (flip_a_bit, "damaged.*arrays.npz"),
-        (lambda folder: rewrite(folder, lambda atoms: atoms * np.nan), "denoise.rpe.atoms"),
+        (lambda folder: rewrite(folder, lambda atoms: atoms * np.nan), "denoise.atoms"),
         (lambda folder: rewrite(folder, lambda atoms: atoms * 2), "unit length"),
         (lambda folder: rewrite(folder, lambda atoms: atoms.astype(object)), "damaged.*arrays.npz"),  # a pickle
     ],

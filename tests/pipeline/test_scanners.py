@@ -63,15 +63,15 @@ def as_jpeg(frame):
 @pytest.mark.parametrize("colour", [0, 255])
 def test_padding_and_icons_change_nothing(colour, saved):
     def exported(frame):
-        picture = Image.fromarray(np.pad(frame, ((50, 120), (60, 30)), constant_values=colour))
+        picture = Image.fromarray(np.pad(frame, ((48, 120), (64, 30)), constant_values=colour))
         ImageDraw.Draw(picture).rectangle((90, 300, 150, 355), outline=255, width=2)
         ImageDraw.Draw(picture).text((300, 15), "OD  2 mm", fill=255 - colour)
         return saved(np.asarray(picture))
 
     result = octstream.enhance([exported(frame) for frame in scan()])
     bare = octstream.enhance([saved(frame) for frame in scan()])
-    assert difference(result.enhanced[:, 50:290, 60:-30], bare.enhanced[:, :240]) < 1.2
-    assert miss(result.boundaries[..., 66:-36] - 50, bare.boundaries[..., 6:-6]) < 0.4
+    assert difference(result.enhanced[:, 48:288, 64:-30], bare.enhanced[:, :240]) < 1.2
+    assert miss(result.boundaries[..., 70:-36] - 48, bare.boundaries[..., 6:-6]) < 0.4
     assert np.isnan(result.boundaries[..., :35]).all()
 
 

@@ -38,7 +38,7 @@ def test_noise_that_pixels_share_counts_for_what_survives_smoothing():
 @pytest.mark.parametrize("factors", [(1, 1), (3, 1), (1, 4), (2, 2)])
 def test_an_oversampled_scan_is_binned_to_a_little_finer_than_its_speckle(factors):
     bscan = decode(ndimage.zoom(FRAME, factors, order=3), Acquisition())
-    assert bscan.encoding.binning == tuple(max(factor - 1, 1) for factor in factors)
+    assert bscan.encoding.binning == tuple(2 if factor > 2 else 1 for factor in factors)
 
 
 @pytest.mark.parametrize("shape", [(300, 2000), (192, 320), (200, 400), (96, 128), (450, 900)])

@@ -5,18 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from octstream.denoise.ssr.coding import taper
+from octstream.denoise.cells import sine_taper
 from octstream.kernels.jit import inline, kernel
 from octstream.kernels.plane import Scratch, as_plane, blur, mirror
+from octstream.kernels.products import products
 from octstream.kernels.simd import LANES, higher, if_less, largest, load, peek, ramp, splat, store
 
-ROWS, COLUMNS = 3, 20  # of a patch
+ROWS, COLUMNS = 6, 10  # of a patch: as many pixels as the paper's 3×20, which follows a slope or a spot less well
 PIXELS = ROWS * COLUMNS
 PADDED = 4 * LANES  # a patch as a vector, with zeros after its pixels
-ATOMS = 2 * LANES  # of a subdictionary: the flat patch, then the leading principal components
-STRIDE = 5  # columns from one patch to the next; every row starts one
+ATOMS = LANES  # of a subdictionary: the flat patch, then the leading principal components
+STRIDE = 2, 3  # from one patch to the next
+_CHUNK = 24  # patches whose fits stay in the cache
 _HIGH_PASS = 3.0  # σ of what is taken away
-_WINDOW = np.pad(np.outer(taper(ROWS, 1), taper(COLUMNS, STRIDE)), ((0, 0), (0, -COLUMNS % LANES))).astype(np.float32)
+_WINDOW = np.pad(
+    np.outer(sine_taper(ROWS, STRIDE[0]), sine_taper(COLUMNS, STRIDE[1])), ((0, 0), (0, -COLUMNS % LANES))
+).astype(np.float32)
 
 _HIGH_PASS_SCRATCH = Scratch()
 
@@ -25,70 +29,39 @@ _HIGH_PASS_SCRATCH = Scratch()
 class Multiscale:
     """The multiscale structural dictionary: one orthonormal subdictionary for each cluster of each scale."""
 
-    centroids: np.ndarray  # (pixel, cluster), with no mean and unit length, as `columns` lays them out
+    centroids: np.ndarray  # (pixel, cluster), with no mean and unit length, filled up to whole vectors with zeros
     analysis: np.ndarray  # (cluster, pixel, atom)
     synthesis: np.ndarray  # (cluster, atom, padded pixel)
 
-
-def columns(centroids: np.ndarray) -> np.ndarray:
-    """Rows of pixels as the columns that `best_centroids` wants, filled up with copies of the first."""
-    filled = np.concatenate([centroids, centroids[[0] * (-len(centroids) % (2 * LANES))]])
-    return np.ascontiguousarray(filled[:, :PIXELS].T, np.float32)
-
-
-@inline
-def _better(fit: Any, bias: Any, fold: float, cluster: Any, best: Any, where: Any) -> Any:
-    score = higher(fit, fit * fold) + bias
-    return higher(score, best), if_less(best, score, cluster, where)
-
-
-@inline
-def _winner(best: Any, where: Any) -> int:
-    return int(-largest(if_less(best, largest(best), -1e9, 0 - where)))
+    @classmethod
+    def of(cls, centroids: np.ndarray, bases: np.ndarray) -> "Multiscale":
+        """From (cluster, pixel) centroids and (cluster, atom, pixel) bases."""
+        centroids = centroids / np.maximum(np.linalg.norm(centroids, axis=1, keepdims=True), 1e-20)
+        centroids = np.pad(centroids, ((0, -len(centroids) % LANES), (0, 0)))
+        tables = centroids.T, bases.mT, np.pad(bases, ((0, 0), (0, 0), (0, PADDED - PIXELS)))
+        return cls(*(np.ascontiguousarray(table, np.float32) for table in tables))
 
 
 @kernel
-def best_centroids(
-    image: np.ndarray, places: np.ndarray, centroids: np.ndarray, bias: np.ndarray, fold: float
-) -> np.ndarray:
-    """For the patch at each place, the first centroid with the highest max(p, fold · p) + bias, p being their product.
-
-    A fold of 1 leaves the product as it is, and one of −1 drops its sign.
-    """
-    last, chosen = len(places) - 1, np.empty(len(places) + 3, np.int64)
-    for n in range(0, len(places), 4):
-        n1, n2, n3 = min(n + 1, last), min(n + 2, last), min(n + 3, last)
-        z0, z1, z2, z3 = places[n, 0], places[n1, 0], places[n2, 0], places[n3, 0]
-        x0, x1, x2, x3 = places[n, 1], places[n1, 1], places[n2, 1], places[n3, 1]
-        best0 = best1 = best2 = best3 = splat(-np.inf)
-        at0 = at1 = at2 = at3 = splat(0)
-        for first in range(0, centroids.shape[1], 2 * LANES):
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0)
-            for dz in range(ROWS):
-                for dx in range(COLUMNS):
-                    a, b = (
-                        load(centroids, (dz * COLUMNS + dx, first)),
-                        load(centroids, (dz * COLUMNS + dx, first + LANES)),
-                    )
-                    p0, p1 = peek(image, (z0 + dz, x0 + dx)), peek(image, (z1 + dz, x1 + dx))
-                    p2, p3 = peek(image, (z2 + dz, x2 + dx)), peek(image, (z3 + dz, x3 + dx))
-                    a0, a1, a2, a3 = a0 + p0 * a, a1 + p1 * a, a2 + p2 * a, a3 + p3 * a
-                    b0, b1, b2, b3 = b0 + p0 * b, b1 + p1 * b, b2 + p2 * b, b3 + p3 * b
-            for k, q0, q1, q2, q3 in ((first, a0, a1, a2, a3), (first + LANES, b0, b1, b2, b3)):
-                offset, cluster = load(bias, (k,)), ramp() + k
-                best0, at0 = _better(q0, offset, fold, cluster, best0, at0)
-                best1, at1 = _better(q1, offset, fold, cluster, best1, at1)
-                best2, at2 = _better(q2, offset, fold, cluster, best2, at2)
-                best3, at3 = _better(q3, offset, fold, cluster, best3, at3)
-        chosen[n], chosen[n + 1] = _winner(best0, at0), _winner(best1, at1)
-        chosen[n + 2], chosen[n + 3] = _winner(best2, at2), _winner(best3, at3)
-    return chosen[: len(places)]
+def _best_centroids(image: np.ndarray, places: np.ndarray, centroids: np.ndarray) -> np.ndarray:
+    starts, chosen = places[:, 0] * (image.strides[0] // 4) + places[:, 1], np.empty(len(places), np.int64)
+    fits, nothing = np.empty((_CHUNK, centroids.shape[1]), np.float32), np.zeros(centroids.shape[1], np.float32)
+    patch = np.int64(ROWS), np.int64(COLUMNS)
+    for first in range(0, len(places), _CHUNK):
+        products(image, starts[first : first + _CHUNK], patch, centroids, nothing, np.float32(-np.inf), fits)
+        for n in range(min(_CHUNK, len(places) - first)):
+            best = where = splat(0)
+            for k in range(0, centroids.shape[1], LANES):
+                fit = load(fits, (n, k)) * load(fits, (n, k))
+                best, where = higher(fit, best), if_less(best, fit, ramp() + k, where)
+            chosen[first + n] = largest(if_less(best, largest(best), 0, where))
+    return chosen
 
 
 def grid(needed: np.ndarray) -> np.ndarray:
     """(patch, 2): the top left corner of each patch of the grid at whose centre the plane `needed` is above zero."""
     depth, width = needed.shape
-    tops, lefts = np.arange(1 - ROWS, depth), np.arange(STRIDE - COLUMNS, width, STRIDE)
+    tops, lefts = np.arange(STRIDE[0] - ROWS, depth, STRIDE[0]), np.arange(STRIDE[1] - COLUMNS, width, STRIDE[1])
     centres = needed[:, (lefts + COLUMNS // 2).clip(0, width - 1)][(tops + ROWS // 2).clip(0, depth - 1)]
     row, column = np.nonzero(centres > 0)
     return np.stack([tops[row], lefts[column]], axis=1)
@@ -104,9 +77,7 @@ def select(estimate: np.ndarray, places: np.ndarray, dictionary: Multiscale) -> 
     """For each patch, the subdictionary whose centroid correlates best with its high-pass part, in either sign."""
     detail = high_pass(estimate, _HIGH_PASS_SCRATCH)
     mirror(detail, ROWS, COLUMNS)
-    return best_centroids(
-        detail, places, dictionary.centroids, np.zeros(dictionary.centroids.shape[1], np.float32), -1.0
-    )
+    return _best_centroids(detail, places, dictionary.centroids)
 
 
 def shrink(
@@ -157,16 +128,16 @@ def _shrink(
     code, patch = np.empty(ATOMS, np.float32), np.zeros(PADDED + LANES, np.float32)
     for n in range(len(places)):
         z, x, k = places[n, 0], places[n, 1], chosen[n]
-        a0 = a1 = b0 = b1 = c0 = c1 = splat(0)
+        a = b = c = splat(0)
         for dz in range(ROWS):
             for dx in range(COLUMNS):
-                d0, d1 = load(analysis, (k, dz * COLUMNS + dx, 0)), load(analysis, (k, dz * COLUMNS + dx, LANES))
-                a, b, c = peek(noisy, (z + dz, x + dx)), peek(similar, (z + dz, x + dx)), peek(last, (z + dz, x + dx))
-                a0, a1, b0, b1, c0, c1 = a0 + a * d0, a1 + a * d1, b0 + b * d0, b1 + b * d1, c0 + c * d0, c1 + c * d1
+                atoms = load(analysis, (k, dz * COLUMNS + dx, 0))
+                a += peek(noisy, (z + dz, x + dx)) * atoms
+                b += peek(similar, (z + dz, x + dx)) * atoms
+                c += peek(last, (z + dz, x + dx)) * atoms
         v = peek(variance, (min(max(z + ROWS // 2, 0), depth - 1), min(max(x + COLUMNS // 2, 0), width - 1)))
-        mean = if_less(ramp(), 1, b0, 0)
-        store(code, (0,), _change(a0 - mean, b0 - mean, c0 - mean, v, weights))
-        store(code, (LANES,), _change(a1, b1, c1, v, weights))
+        mean = if_less(ramp(), 1, b, 0)
+        store(code, (0,), _change(a - mean, b - mean, c - mean, v, weights))
         _draw(code, synthesis[k], patch)
         for dz in range(ROWS):
             for dx in range(0, COLUMNS, LANES):
@@ -185,12 +156,3 @@ def _draw(code: np.ndarray, rows: np.ndarray, result: np.ndarray) -> None:
     store(result, (LANES,), b)
     store(result, (2 * LANES,), c)
     store(result, (3 * LANES,), d)
-
-
-@kernel
-def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """`left @ right`, whose rows are padded patches. Unlike a BLAS, it sums in one order whatever the thread count."""
-    result = np.empty((len(left), PADDED), np.float32)
-    for i in range(len(left)):
-        _draw(left[i], right, result[i])
-    return result

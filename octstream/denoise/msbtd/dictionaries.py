@@ -9,10 +9,13 @@ import numpy as np
 
 from octstream.denoise.msbtd import origins
 from octstream.denoise.msbtd.coding import Multiscale
+from octstream.denoise.msbtd.first import first_estimate
 from octstream.denoise.msbtd.multiscale import learn
 from octstream.kernels.cores import cores
 from octstream.kernels.memo import Memo
+from octstream.kernels.plane import as_plane
 from octstream.model.scan import Acquisition, Frames
+from octstream.prepare.bscan import BScan
 from octstream.prepare.repeats import Average, average, contrast
 
 Sourced = tuple[Multiscale, dict[str, Any]]  # with a JSON-ready note of where it came from
@@ -31,7 +34,15 @@ class Reference:
 def learn_reference(reference: np.ndarray) -> Sourced:
     """Average a (repeat, depth, A-scan) reference and learn from it. Nothing is cached, so a benchmark can time it."""
     mean = average(dict(enumerate(reference)), Acquisition())
-    return learn(mean.bscan), {"source": "reference"} | ({"left_out": mean.left_out} if mean.frames > 1 else {})
+    return learn(mean.bscan.image, mean.bscan.noise), {"source": "reference"} | (
+        {"left_out": mean.left_out} if mean.frames > 1 else {}
+    )
+
+
+def _learn_noisy(bscan: BScan) -> Multiscale:
+    """From a few frames or one, whose noise would otherwise be learned as structure."""
+    variance = as_plane(np.broadcast_to(bscan.noise.typical**2, bscan.image.shape))
+    return learn(first_estimate(bscan.image, variance), bscan.noise)
 
 
 class Dictionaries:
@@ -61,7 +72,7 @@ class Dictionaries:
         elif (origin := origins.nearest_repeated(self._frames, index)) is not None:
             dictionary, note = self._learned.get(
                 (origin, self._frames.count(origin)),
-                lambda: (learn(position(origin).bscan), {"source": "repeats", "index": origin}),
+                lambda: (_learn_noisy(position(origin).bscan), {"source": "repeats", "index": origin}),
             )
         else:
             self._improvised = True
@@ -80,4 +91,4 @@ class Dictionaries:
             runs.append((mean.bscan, [index for index in run if index not in mean.left_out]))
         bscan, used = max(runs, key=lambda pair: contrast(pair[0]))
         note = {"source": "neighbours", "indices": used} if len(used) > 1 else {"source": "image", "index": used[0]}
-        return learn(bscan), note
+        return _learn_noisy(bscan), note

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from octstream.denoise.ssr.method import REACH
 from octstream.files import Scan
 from octstream.files.bscans import described, overlaid
 from octstream.files.cases import Case
 from octstream.model.errors import InputError
 from octstream.model.scan import Acquisition
-from octstream.tasks.train.dictionaries import Example
-from octstream.tasks.train.examples import LEAST_CONTRAST, Segmented, Unfit, contrast, paired, speckled
+from octstream.prepare.window import has_neighbours
+from octstream.tasks.train.examples import LEAST_CONTRAST, Example, Segmented, Unfit, contrast, paired, speckled
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ class TrainingAverage:
         average, reading = self.segmented(), self.reading
         if self.case.noisy:
             with self.case.open_noisy(**reading.layout) as scan:
-                frame = scan[self.case.pictured(len(scan), reading.slice)]
-                return paired(
-                    average, frame, overlaid(scan.acquisition, **reading.declared), registered=reading.registered
-                )
+                at, said = self.case.pictured(len(scan), reading.slice), overlaid(scan.acquisition, **reading.declared)
+                reach = REACH if has_neighbours(said) else 0
+                frames = [scan[n] for n in range(max(at - reach, 0), min(at + reach + 1, len(scan)))]
+                return paired(average, frames, min(at, reach), said, registered=reading.registered)
         example = speckled(average, np.random.default_rng(seed))
         if contrast(average.bscan.noise) < LEAST_CONTRAST and not reading.averaged:
             raise Unfit(

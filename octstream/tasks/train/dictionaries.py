@@ -1,35 +1,24 @@
-"""Learn each region's dictionaries from segmented, averaged B-scans (the SSR paper's section III-B)."""
+"""Learn the published method's dictionaries from segmented, averaged B-scans (the SSR paper's section III-B)."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import gaussian_filter, minimum_filter
+from scipy.ndimage import minimum_filter
 from threadpoolctl import threadpool_limits
 
-from octstream.denoise.settings import SsrSettings
-from octstream.denoise.ssr.coding import sparse_codes
+from octstream.denoise.settings import Published
+from octstream.denoise.ssr.published_coding import sparse_codes
 from octstream.model.errors import InputError
 from octstream.model.scan import DARK, REGIONS
-from octstream.pipeline.profile import Settings, array_shapes
+from octstream.pipeline.profile import region_shapes
+from octstream.tasks.train.examples import Example
 from octstream.tasks.train.ksvd import ksvd, mapping
 
 PATCHES = 6000  # for each dictionary
 PATCHES_PER_ATOM = 20  # fewer make a dictionary of the training images' own noise
-_SEARCH_BLUR = 6.0  # columns: about what the non-local average smooths away
-
-
-@dataclass(frozen=True)
-class Example:
-    """One B-scan to learn from. The images are float32 on a logarithmic scale, in units of one frame's noise."""
-
-    clean: np.ndarray
-    noisy: np.ndarray  # a single frame, registered to `clean`
-    labels: np.ndarray
-    usable: np.ndarray  # bool: both images show the same tissue here, and its label is known
 
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]  # the items, how many there are, and what each is
@@ -37,7 +26,7 @@ Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]  # the items, how 
 
 def train(
     examples: Sequence[Example],
-    settings: Settings,
+    settings: Mapping[int, Published],
     seed: int = 0,
     threads: int = 1,
     progress: Progress = lambda items, total, unit: items,
@@ -48,26 +37,22 @@ def train(
     """
     samplers = {
         factor: _Sampler(factor, each, 2 * PATCHES // len(examples) + 1, np.random.default_rng([seed, factor]))
-        for factor, each in settings.factors.items()
+        for factor, each in settings.items()
     }
-
-    def filtered(index: int) -> tuple[Example, dict[tuple, tuple[np.ndarray, np.ndarray]]]:
-        example = examples[index]
-        return example, {way: _filtered(example, *way) for way in {each.filtering for each in samplers.values()}}
 
     with ThreadPoolExecutor(threads) as pool:
         indices = range(len(examples))
-        ready = (each for n in indices[::threads] for each in pool.map(filtered, indices[n : n + threads]))
-        for example, images in progress(ready, len(examples), "B-scan"):
+        ready = (each for n in indices[::threads] for each in pool.map(examples.__getitem__, indices[n : n + threads]))
+        for example in progress(ready, len(examples), "B-scan"):
             for sampler in samplers.values():
-                sampler.add(example, *images[sampler.filtering])
+                sampler.add(example)
     samples = {factor: sampler.samples() for factor, sampler in samplers.items()}
 
     def learn(task: tuple[int, int]) -> dict[str, np.ndarray]:
         factor, region = task
-        each, random = settings.factors[factor], np.random.default_rng([seed, factor, region])
+        each, random = settings[factor], np.random.default_rng([seed, factor, region])
         arrays = _learn(*samples[factor][region], factor, region, each, random)
-        return dict(zip(array_shapes(factor, each, region), arrays, strict=True))
+        return dict(zip(region_shapes(factor, each, region), arrays, strict=True))
 
     tasks = [(factor, region) for factor in samples for region in range(len(REGIONS))]
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
@@ -76,7 +61,7 @@ def train(
 
 
 def _learn(
-    clean: np.ndarray, seen: np.ndarray, factor: int, region: int, settings: SsrSettings, random: np.random.Generator
+    clean: np.ndarray, seen: np.ndarray, factor: int, region: int, settings: Published, random: np.random.Generator
 ) -> list[np.ndarray]:
     coding = settings.coding
     count, high = coding.dark_atoms if region == DARK else coding.atoms, _flat(clean)
@@ -96,27 +81,19 @@ def _flat(patches: np.ndarray) -> np.ndarray:
     return rows - rows.mean(axis=1, keepdims=True)
 
 
-def _filtered(example: Example, first: str, detail: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
-    """What the atoms must draw, and the same as the coder will see it."""
-    # The coder sees a window of five frames, or one frame's non-local average: either has about this much noise.
-    clean, seen = example.clean, example.clean + (example.noisy - example.clean) / np.float32(5**0.5)
-    if first == "fuse":  # it codes what the average lost, so that is what the atoms must draw
-        clean, seen = (image - gaussian_filter(image, (0, _SEARCH_BLUR)) for image in (clean, seen))
-    return gaussian_filter(clean, detail), seen
-
-
 class _Sampler:
     """Gathers up to `quota` patches of each region from each example, for one factor."""
 
-    def __init__(self, factor: int, settings: SsrSettings, quota: int, random: np.random.Generator) -> None:
+    def __init__(self, factor: int, settings: Published, quota: int, random: np.random.Generator) -> None:
         self._factor, self._coding, self._quota, self._random = factor, settings.coding, quota, random
-        self.filtering = settings.first, settings.coding.detail
         self._size = settings.coding.patch[0], settings.coding.patch[1] * factor
         none = np.empty((0, *self._size), np.float32)
         self._found = [[(none, none[..., ::factor])] for _ in REGIONS]
         self._room = np.zeros(len(REGIONS))
 
-    def add(self, example: Example, clean: np.ndarray, seen: np.ndarray) -> None:
+    def add(self, example: Example) -> None:
+        # The coder sees a frame's non-local average, which has about this much noise.
+        clean, seen = example.clean, example.clean + (example.noisy - example.clean) / np.float32(5**0.5)
         rows, columns = self._size
         if len(clean) < rows or clean.shape[1] < columns:
             return

@@ -1,5 +1,6 @@
 """From an averaged B-scan as any scanner gives it, and perhaps a noisy one of the same place, to an `Example`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,9 +8,10 @@ import numpy as np
 from scipy.ndimage import maximum_filter, minimum_filter
 
 from octstream.kernels.plane import as_plane, blur
-from octstream.kernels.resample import binned
+from octstream.kernels.resample import binned, strip_width, strips
 from octstream.model.layers import upside_down
 from octstream.model.scan import BRIGHT, DARK, Acquisition
+from octstream.prepare import likeness
 from octstream.prepare.bscan import BScan, Encoding, decode
 from octstream.prepare.noise import Noise, measure
 from octstream.prepare.register import Target
@@ -18,16 +20,27 @@ from octstream.prepare.warp import warp
 from octstream.prepare.window import Position, Window
 from octstream.segment.anatomy import find_anatomy
 from octstream.segment.builtin import BuiltIn
-from octstream.tasks.train.dictionaries import Example
 
 # The retina's peak over the background, in units of the noise's σ. Single SD-OCT frames have 3 to 5, and averages of
 # forty have over 15.
 FRAME_CONTRAST, LEAST_CONTRAST = 4.0, 5.5
 MOST_NOISE = 0.8  # of an average, relative to its noisy frame
-LEAST_AGREEMENT = 0.8  # see `_agreement`
+MOST_MISMATCH = 0.2  # of a pair's fine layering: see `likeness.mismatch`
 _RETINA_UNITS = 65  # a usual retina is this many times 4.5 µm thick
 _FEWEST_COLUMNS = 400  # that the binning of a lone average leaves
 _NEAR_PADDING = 13, 25  # the box around a pixel that the training's filters draw on
+
+
+@dataclass(frozen=True)
+class Example:
+    """One B-scan to learn from. The images are float32 on a logarithmic scale, in units of one frame's noise."""
+
+    clean: np.ndarray
+    noisy: np.ndarray  # a single frame, registered to `clean`
+    labels: np.ndarray
+    usable: np.ndarray  # bool: both images show the same tissue here, and its label is known
+    window: np.ndarray | None = None  # that frame among its neighbours, if they are real and at full width
+    own: int = 0  # its place there
 
 
 class Unfit(Exception):
@@ -79,17 +92,21 @@ def speckled(average: Segmented, random: np.random.Generator) -> Example:
     return Example(clean, clean + (speckle - speckle.mean()) / speckle.std(), labels, usable)
 
 
-def paired(average: Segmented, frame: np.ndarray, acquisition: Acquisition, *, registered: bool) -> Example:
-    """The noisy `frame` may have skipped A-scans, lie the other way up, and be on another scale. Raises Unfit.
+def paired(
+    average: Segmented, frames: Sequence[np.ndarray], at: int, acquisition: Acquisition, *, registered: bool
+) -> Example:
+    """`frames` are consecutive noisy slices, of which the average shows the one `at`.
 
-    It is the frame that is moved, so the average is not resampled and its boundaries hold as they were drawn.
+    They may have skipped A-scans, lie the other way up, and be on another scale. Raises Unfit.
+
+    It is the frames that are moved, so the average is not resampled and its boundaries hold as they were drawn.
     """
-    own, width = decode(frame, acquisition), average.bscan.image.shape[1]
+    own, width = decode(frames[at], acquisition), average.bscan.image.shape[1]
     binning = own.encoding.binning
     clean, labels, usable = _upright(average, binning)
     if contrast(own.noise) > MOST_NOISE * contrast(measure(as_plane(clean))):
         raise Unfit("the average is about as noisy as the noisy slice, or more. Check --noisy and --average")
-    skipped = round(width / frame.shape[1])
+    skipped = round(width / frames[at].shape[1])
     noisy = np.repeat(own.image, skipped, axis=1)[:, : clean.shape[1]]
     shown = np.repeat(_shown(own, binning), skipped, axis=1)[:, : clean.shape[1]]
 
@@ -100,8 +117,7 @@ def paired(average: Segmented, frame: np.ndarray, acquisition: Acquisition, *, r
         if not registered:
             motion = Target(as_plane(clean)).locate(moved)
             moved, valid = warp(moved, motion), motion.covered(len(clean)) & (warp(as_plane(valid), motion) > 0.9)
-        layers = usable & valid & (labels != DARK)
-        if _agreement(clean, moved, layers, average.unit / binning[0], skipped) >= LEAST_AGREEMENT:
+        if _mismatch(clean, moved, usable & valid, skipped) <= MOST_MISMATCH:
             break
     else:
         advice = "Check their names and --slice" + ", or leave out --registered" * registered
@@ -111,7 +127,18 @@ def paired(average: Segmented, frame: np.ndarray, acquisition: Acquisition, *, r
     ours, theirs = (blur(as_plane(image), 3.0, 6.0)[usable].astype(float) for image in (clean, moved))
     gain, sigma = theirs.std() / ours.std(), own.noise.typical
     clean = (clean - np.float32(ours.mean())) * np.float32(gain / sigma)
-    return Example(clean, (moved - np.float32(theirs.mean())) / np.float32(sigma), labels, usable)
+
+    def placed(frame: np.ndarray) -> np.ndarray:
+        image = as_plane(decode(frame, acquisition, own.encoding).image[::way])
+        return image if registered else warp(image, motion)
+
+    images = [moved if n == at else placed(frame) for n, frame in enumerate(frames)] if skipped == 1 else [moved]
+    window = (np.stack(images) - np.float32(theirs.mean())) / np.float32(sigma)
+    return (
+        Example(clean, window[at], labels, usable, window, at)
+        if skipped == 1
+        else Example(clean, *window, labels, usable)
+    )
 
 
 def _upright(average: Segmented, binning: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -146,20 +173,7 @@ def _binned(image: np.ndarray, binning: tuple[int, int]) -> np.ndarray:
     return image if binning == (1, 1) else binned(as_plane(image), binning)
 
 
-def _agreement(clean: np.ndarray, noisy: np.ndarray, where: np.ndarray, unit: float, skipped: int) -> float:
-    """The correlation of the two images' fine layering, as it would be if the noisy one had no noise.
-
-    Any two retinas agree in their outline. The true layering's energy is what alternate runs of A-scans share.
-    """
-
-    def layering(image: np.ndarray) -> np.ndarray:
-        image = as_plane(image)
-        return (blur(image, 1.5 * size, 6.0) - blur(image, 5.0 * size, 6.0))[where].astype(float)
-
-    size = min(max(unit, 0.6), 1.5)
-    truth, whole = layering(clean), layering(noisy)
-    run = 2 * skipped
-    signs = np.where(np.arange(noisy.shape[1]) // run % 2, np.float32(1), np.float32(-1))
-    noise = layering((noisy - blur(as_plane(noisy), 0.0, 6.0)) * signs)
-    energy = max(whole @ whole - noise @ noise, 0.3 * whole @ whole)
-    return float(truth @ whole / max(np.sqrt(truth @ truth * energy), 1e-300))
+def _mismatch(clean: np.ndarray, noisy: np.ndarray, where: np.ndarray, skipped: int) -> float:
+    width = skipped * max(-(-strip_width(clean.shape[1]) // skipped), 2)  # no A-scan's speckle may lie in two strips
+    visible = strips(as_plane(where), width) > 0.999
+    return likeness.mismatch(*(likeness.layering(strips(as_plane(image), width), visible) for image in (clean, noisy)))

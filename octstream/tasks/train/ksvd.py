@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from octstream.denoise.ssr.coding import sparse_codes
+from octstream.denoise.ssr.published_coding import sparse_codes
 
 ROUNDS = 12
 RIDGE = 0.01  # β of equation 6, relative to the codes' mean energy for an atom

@@ -3,9 +3,10 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from octstream.denoise.settings import Learned
 from octstream.measure.display import Stretch
 from octstream.model.scan import BOUNDARIES, REGIONS
-from octstream.pipeline.profile import Profile, array_shapes
+from octstream.pipeline.profile import Profile, region_shapes
 
 COLOURS = ("#ff5050", "#ffa030", "#f0f040", "#40e060", "#30e0e0", "#6090ff", "#e070ff", "#ff90b0")
 _LINE = 18  # rows for a line of text
@@ -39,8 +40,12 @@ def overlay(image: np.ndarray, boundaries: np.ndarray) -> Image.Image:
 def atoms_picture(profile: Profile, factor: int) -> Image.Image:
     """Each atom on its own grey scale, with zero as middle grey."""
     settings, blocks = profile.settings.factors[factor], []
-    for region in range(len(REGIONS)):
-        for name in array_shapes(factor, settings, region):
+    for region, word in enumerate(REGIONS):
+        if isinstance(settings, Learned):
+            arrays = profile.section(factor)
+            blocks += [(f"{word}: {name}", _tiled(arrays[name][region])) for name in ("atoms", "drawn")]
+            continue
+        for name in region_shapes(factor, settings, region):
             if not name.endswith(".mapping"):
                 atoms = profile.arrays[name]
                 blocks.append((name, _tiled(atoms.reshape(len(atoms), settings.coding.patch[0], -1))))

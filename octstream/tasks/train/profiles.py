@@ -1,14 +1,19 @@
 """From averaged B-scans to a profile's folder."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
+from octstream.denoise.settings import Learned, Published
 from octstream.files.bscans import listed
 from octstream.files.outputs import whole
 from octstream.model.errors import InputError
-from octstream.pipeline.profile import ARRAYS_FILE, SECTIONS, SETTINGS_FILE, Profile, Settings
+from octstream.pipeline.profile import ARRAYS_FILE, SECTIONS, SETTINGS_FILE, Profile, Settings, array_shapes, named
+from octstream.tasks.train.adapt import adapt
 from octstream.tasks.train.averages import Examples, TrainingAverage
 from octstream.tasks.train.dictionaries import Progress, train
 from octstream.tasks.train.examples import Unfit
@@ -27,7 +32,7 @@ def starting_settings(like: str, factors: Sequence[int] | None) -> Settings:
             f"profile {like} has no settings for the factor {listed(absent)}, only for "
             f"{listed(list(settings.factors)) or 'nothing'}. Change --factors or --like"
         )
-    return settings.model_copy(update={name: None for factor, name in SECTIONS.items() if factor not in factors})
+    return settings.only({factor: settings.factors[factor] for factor in factors})
 
 
 def fit_to_learn(
@@ -58,6 +63,8 @@ def write_profile(
     settings: Settings,
     folder: Path,
     *,
+    like: str,
+    steps: int | None,
     seed: int,
     overwrite: bool,
     threads: int,
@@ -68,9 +75,26 @@ def write_profile(
     description = f"Trained with seed {seed}. Averaged B-scans: {len(averages)}; paired: {pairs}; corrected: {drawn}."
     settings = settings.model_copy(update={"description": description})
     with whole(folder, overwrite=overwrite, holds=FILES) as place:
-        profile = Profile.build(
-            folder.name, settings, train(Examples(averages, seed), settings, seed, threads, progress)
-        )
+        examples, arrays = Examples(averages, seed), {}
+        if published := {factor: each for factor, each in settings.factors.items() if isinstance(each, Published)}:
+            arrays |= train(examples, published, seed, threads, progress)
+        if learned := {factor: each for factor, each in settings.factors.items() if isinstance(each, Learned)}:
+            for factor, found in adapt(examples, learned, _starts(like, learned), steps, seed, progress).items():
+                arrays |= named(factor, found)
+        profile = Profile.build(folder.name, settings, arrays)
         profile.save(place)
         for factor in settings.factors:
             atoms_picture(profile, factor).save(place / PICTURES[factor])
+
+
+def _starts(like: str, settings: Mapping[int, Learned]) -> dict[int, dict[str, np.ndarray]]:
+    """What training goes on from: the arrays of `like` or, if it has only settings, any of `default` that fit."""
+    source = Profile.load("default")
+    with suppress(InputError):
+        source = Profile.load(like)
+    return {
+        factor: source.section(factor)
+        for factor, each in settings.items()
+        if factor in source.settings.factors
+        and array_shapes(factor, each) == array_shapes(factor, source.settings.factors[factor])
+    }

@@ -42,7 +42,7 @@ def job(frames, method="msbtd", **said):
 @pytest.fixture
 def lessons(monkeypatch):
     learn, seen = dictionaries.learn, []
-    monkeypatch.setattr(dictionaries, "learn", lambda bscan: seen.append(bscan) or learn(bscan))
+    monkeypatch.setattr(dictionaries, "learn", lambda image, noise: seen.append(image) or learn(image, noise))
     return seen
 
 

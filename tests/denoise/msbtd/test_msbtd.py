@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 import octstream
+from octstream.denoise.cells import sine_taper
 from octstream.denoise.msbtd import coding
 from octstream.denoise.msbtd.multiscale import learn
-from octstream.denoise.ssr.coding import taper
 from octstream.kernels.plane import as_plane
 from octstream.model.errors import InputError
 from octstream.model.scan import Acquisition
@@ -20,7 +20,8 @@ CLEAN, NOISY, OTHER = EYE.clean(2), EYE.frame(2), Phantom(5, 180, 340, seed=1).c
 
 @pytest.fixture(scope="module")
 def dictionary():
-    return learn(decode(OTHER, Acquisition()))
+    bscan = decode(OTHER, Acquisition())
+    return learn(bscan.image, bscan.noise)
 
 
 def denoised(image, reference=OTHER, **options):
@@ -32,7 +33,7 @@ def error(image, truth=CLEAN):
 
 
 def patch(image, z, x):
-    return np.pad(image, ((3, 3), (20, 20)), "symmetric")[z + 3 : z + 6, x + 20 : x + 40].ravel()
+    return np.pad(image, 10, "symmetric")[z + 10 : z + 16, x + 10 : x + 20].ravel()
 
 
 def test_the_centroid_that_correlates_best_is_selected(dictionary):
@@ -49,24 +50,23 @@ def test_shrinkage_and_aggregation(dictionary):
     random = np.random.default_rng(0)
     images, variance = random.normal(100, 20, (3, 9, 43)), random.uniform(50, 400, (9, 43))
     places = coding.grid(variance)
-    chosen, (p, q, r) = random.integers(420, size=len(places)), (0.5, 0.3, 0.1)
-    expected, cover = np.pad(images[1], ((3, 3), (20, 20))), np.zeros((15, 83))
-    window = np.outer(taper(3, 1), taper(20, coding.STRIDE))
+    chosen, (p, q, r) = random.integers(len(dictionary.analysis), size=len(places)), (0.5, 0.3, 0.1)
+    expected, cover = np.pad(images[1], 10), np.zeros((29, 63))
+    window = np.outer(sine_taper(6, 2), sine_taper(10, 3))
     for (z, x), k in zip(places, chosen, strict=True):
-        atoms, v = dictionary.analysis[k].T, variance[np.clip(z + 1, 0, 8), np.clip(x + 10, 0, 42)]
+        atoms, v = dictionary.analysis[k].T, variance[np.clip(z + 3, 0, 8), np.clip(x + 5, 0, 42)]
         a, beta, c = (atoms @ (patch(image, z, x) - patch(images[1], z, x).mean()) for image in images)
         s = p * (c - beta) ** 2 + q * c**2
         alpha = (beta + (a - beta) * s / (s + v)) * c**2 / (c**2 + r * v)
-        expected[z + 3 : z + 6, x + 20 : x + 40] += ((alpha - beta) @ atoms).reshape(3, 20) * window
-        cover[z + 3 : z + 6, x + 20 : x + 40] += window
+        expected[z + 10 : z + 16, x + 10 : x + 20] += ((alpha - beta) @ atoms).reshape(6, 10) * window
+        cover[z + 10 : z + 16, x + 10 : x + 20] += window
     found = coding.shrink(tuple(map(as_plane, images)), as_plane(variance), places, chosen, dictionary, (p, q, r))
-    np.testing.assert_allclose(cover[3:-3, 20:-20], 1)
-    np.testing.assert_allclose(found, expected[3:-3, 20:-20], atol=2e-3)
+    np.testing.assert_allclose(cover[10:-10, 10:-10], 1)
+    np.testing.assert_allclose(found, expected[10:-10, 10:-10], atol=2e-3)
 
 
-def test_product():
-    left, right = np.random.default_rng(0).normal(size=(2, 64, 64)).astype(np.float32)
-    np.testing.assert_allclose(coding.product(left[:7], right), left[:7] @ right, atol=1e-4)
+def test_a_reference_of_the_same_kind_beats_one_of_white_noise():
+    assert error(denoised(NOISY)) < 0.975 * error(denoised(NOISY, np.random.default_rng(0).normal(size=OTHER.shape)))
 
 
 def test_it_beats_every_gaussian_and_finds_the_layers():

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from octstream.model.scan import Acquisition
+from octstream.prepare.bscan import decode
 from octstream.simulate.phantom import Phantom
 from octstream.tasks.train.examples import FRAME_CONTRAST, Segmented, Unfit, paired, speckled
 
@@ -25,7 +26,7 @@ FORMS = {
 
 
 def pair(average=AVERAGE, frame=FRAME, registered=False):
-    return paired(Segmented.of(average, SAID), frame, SAID, registered=registered)
+    return paired(Segmented.of(average, SAID), [frame], 0, SAID, registered=registered)
 
 
 def check(example, within=0.15):
@@ -94,6 +95,13 @@ def test_labels_follow_the_boundaries_and_an_unknown_one_costs_only_its_two_laye
 
 
 def test_an_oversampled_pair_is_binned_as_its_frames_will_be():
-    example = pair(*(image.repeat(3, axis=0) for image in (AVERAGE, FRAME)))
-    assert example.clean.shape == CLEAN.shape
-    check(example)
+    example = pair(*(image.repeat(4, axis=0) for image in (AVERAGE, FRAME)))
+    assert example.clean.shape == example.noisy.shape == decode(FRAME.repeat(4, axis=0), SAID).image.shape
+    assert len(example.clean) <= 2 * len(CLEAN)
+
+
+def test_neighbours_are_moved_with_the_frame():
+    frames = [np.roll(Phantom.speckled(CLEAN, np.random.default_rng(n)), (9, -12), (0, 1)) for n in range(3)]
+    example = paired(Segmented.of(AVERAGE, SAID), frames, 2, SAID, registered=False)
+    assert_array_equal(example.window[example.own], example.noisy)
+    check(replace(example, noisy=example.window[0]))

@@ -6,7 +6,8 @@ import pytest
 from octstream import InputError
 from octstream.pipeline.profile import Profile, Settings
 from octstream.tasks.train import dictionaries as learning
-from octstream.tasks.train.dictionaries import Example, train
+from octstream.tasks.train.dictionaries import train
+from octstream.tasks.train.examples import Example
 
 
 @pytest.fixture(autouse=True)
@@ -14,11 +15,11 @@ def few_patches(monkeypatch):
     monkeypatch.setattr(learning, "PATCHES", 300)
 
 
-def settings(like="paper", factors=("denoise", "upsample_2")):
-    table = Settings.read(like).model_dump()
+def settings(factors=("denoise", "upsample_2")):
+    table = Settings.read("paper").model_dump()
     for name in factors:
         table[name]["coding"] |= {"atoms": 6, "dark_atoms": 5}
-    return Settings.parse("small", {name: table[name] for name in ("format", *factors)})
+    return Settings.parse("small", {name: table[name] for name in ("format", *factors)}).factors
 
 
 def example(seed):
@@ -27,11 +28,10 @@ def example(seed):
     return Example(clean, clean + noise, np.arange(180)[:, None] // 20 + np.zeros(96, int), np.ones((180, 96), bool))
 
 
-@pytest.mark.parametrize("like", ["default", "paper"])
-def test_the_seed_alone_decides_the_profile(like):
+def test_the_seed_alone_decides_the_profile():
     def digest(seed, threads):
-        arrays = train([example(n) for n in range(4)], settings(like), seed, threads)
-        return Profile.build("mine", settings(like), arrays).digest
+        arrays = train([example(n) for n in range(4)], settings(), seed, threads)
+        return Profile.build("mine", Settings(format=2).only(settings()), arrays).digest
 
     assert digest(1, 1) == digest(1, 3) != digest(2, 1)
 

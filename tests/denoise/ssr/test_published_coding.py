@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from octstream.denoise.settings import Coding
-from octstream.denoise.ssr.coding import Dictionary, add_coded, codebook, sparse_codes
+from octstream.denoise.ssr.published_coding import Dictionary, add_coded, codebook, sparse_codes
 from octstream.kernels.plane import as_plane
 
 random = np.random.default_rng(0)
@@ -25,11 +25,13 @@ def somp(patches, atoms, shares, sparsity):
     return codes
 
 
-def coded(members, dictionaries, settings, upsample, labels, shares, thresholds, variance=1.0):
+def coded(members, dictionaries, settings, upsample, labels, shares):
     result = as_plane(np.zeros((members.shape[1], members.shape[2] * upsample)))
-    variances, shares = (as_plane(np.broadcast_to(each, members.shape)) for each in (variance, shares[:, None, None]))
-    book, needed = codebook(dictionaries, settings, upsample), as_plane(labels >= 0)
-    add_coded(as_plane(members), variances, thresholds, shares, as_plane(labels), needed, book, result)
+    shares, sigma = (
+        as_plane(np.broadcast_to(shares[:, None, None], members.shape)),
+        as_plane(np.full(labels.shape, 0.2)),
+    )
+    add_coded(as_plane(members), shares, sigma, np.uint8(labels), codebook(dictionaries, settings, upsample), result)
     return result
 
 
@@ -39,18 +41,16 @@ def test_patches_are_coded_together_on_their_layers_atoms(upsample, count):
     low = [unit_atoms(count, 24) for _ in range(9)]
     dictionaries = [Dictionary(atoms, unit_atoms(count, 96) if upsample > 1 else atoms) for atoms in low]
     members, shares = random.normal(5, 1, (5, 12, 42)), np.array([0.4, 0.2, 0.2, 0.1, 0.1])
-    regions = random.integers(-1, 9, (3, 7))
-    regions[0, :2] = 0, -1
+    regions = random.integers(0, 9, (3, 7))
+    regions[0, :4] = 0, 0, 3, 3
     labels = np.kron(regions, np.ones((4, 6)))
-    result = coded(members, dictionaries, settings, upsample, labels, shares, np.zeros(5), variance=0.04)
+    result = coded(members, dictionaries, settings, upsample, labels, shares)
 
     for (row, column), region in np.ndenumerate(regions):
         patches = members[:, 4 * row : 4 * row + 4, 6 * column : 6 * column + 6].reshape(5, -1)
         means, atoms = patches.mean(axis=1), dictionaries[region].atoms
         patches = patches - means[:, None]
-        if region < 0:
-            expected = np.zeros(24 * upsample)
-        elif region == 0 and upsample == 1:  # the nearest of the dark region's samples, which are in units of σ
+        if region == 0 and upsample == 1:  # the nearest of the dark region's samples, which are in units of σ
             expected = means @ shares + 0.2 * atoms[np.argmin(((0.2 * atoms - shares @ patches) ** 2).sum(axis=1))]
         else:
             expected = means @ shares + somp(patches, atoms, shares, 3) @ shares @ dictionaries[region].drawn
@@ -58,13 +58,12 @@ def test_patches_are_coded_together_on_their_layers_atoms(upsample, count):
         assert_allclose(found.ravel(), expected, atol=1e-4)
 
 
-def test_overlapping_patches_sum_to_one_and_weak_coefficients_are_shrunk():
-    settings = Coding(patch=(6, 6), stride=(4, 2), atoms=8, dark_atoms=8, sparsity=2)
-    atoms = unit_atoms(8, 36)
-    flat, labels, book = np.full((1, 19, 35), 2.0), np.ones((19, 35)), [Dictionary(atoms, atoms)] * 9
-    for threshold, expected in ((0, 2), (6, 2 * (1 - 6**2 / 12**2)), (13, 0)):  # the flat atom's coefficient is 12
-        result = coded(flat, book, settings, 1, labels, np.ones(1), np.array([threshold]))
-        assert_allclose(result, expected, atol=1e-4)
+def test_overlapping_patches_sum_to_one():
+    settings, atoms = Coding(patch=(6, 6), stride=(4, 2), atoms=8, dark_atoms=8, sparsity=2), unit_atoms(8, 36)
+    result = coded(
+        np.full((1, 19, 135), 2.0), [Dictionary(atoms, atoms)] * 9, settings, 1, np.ones((19, 135)), np.ones(1)
+    )
+    assert_allclose(result, 2, atol=1e-4)
 
 
 def test_sparse_codes_are_those_of_matching_pursuit():

@@ -1,0 +1,48 @@
+"""Write `default` without each of its parts, as profiles for `octstream quality`: `python benchmarks/ablations.py OUT`.
+
+The last two are trained afresh and briefly, which takes a few minutes: the one with its atoms fixed as cosines.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from octstream.profiles.rebuild import learned
+
+from octstream.pipeline.profile import Profile, named
+from octstream.tasks.train.descent import cosines
+
+BRIEF = 500, 2500  # lessons and steps
+
+
+def variants(default):
+    settings, arrays = default.settings.denoise, default.section(1)
+
+    def everywhere(**some):
+        return named(1, arrays | {name: np.broadcast_to(each, arrays[name].shape) for name, each in some.items()})
+
+    atoms, drawn = cosines(settings, 1)
+    yield "cosines", {}, everywhere(atoms=atoms, drawn=drawn)
+    shared = {name: arrays[name].mean(axis=0) for name in ("atoms", "drawn", "encoder_bias", "decoder_bias")}
+    shared["atoms"] /= np.linalg.norm(shared["atoms"], axis=(1, 2), keepdims=True)
+    yield "one-dictionary", {}, everywhere(**shared)
+    yield "no-neighbours", {"falloff": 0}, everywhere()
+    yield "no-network", {}, everywhere(decoder=0)
+    for steps in (1, 3, 8):
+        yield f"{steps}-atoms", {"sparsity": steps}, everywhere()
+    yield "no-coder", {"threshold": 1e6}, everywhere()
+    yield "brief-cosines", {}, learned(settings, 1, *BRIEF, fixed=("atoms", "drawn"))
+    yield "brief", {}, learned(settings, 1, *BRIEF)
+
+
+def main():
+    folder, default = Path(sys.argv[1]), Profile.load("default")
+    folder.mkdir(exist_ok=True)
+    for name, changes, arrays in variants(default):
+        settings = default.settings.only({1: default.settings.denoise.model_copy(update=changes)})
+        Profile.build(name, settings, arrays).save(folder / name)
+        print(folder / name, flush=True)
+
+
+if __name__ == "__main__":
+    main()
