@@ -1,11 +1,10 @@
 """What a 450×900 frame costs besides its reconstruction: python benchmarks/frame_cost.py [FRAMES]
 
 A real daemon receives, stores, syncs and publishes, but every slice is the same ready-made one. Its CPU time is given
-for each thread. Then `Sender(block=False).send` is timed with the daemon up, frozen and down.
+for each thread.
 """
 
 import json
-import statistics
 import sys
 import tempfile
 import threading
@@ -20,7 +19,6 @@ import zmq
 
 import octstream
 from octstream.wire.ports import free_address
-from octstream.wire.sender import paced
 
 DEPTH, WIDTH, SLICES = 450, 900, 100
 
@@ -57,19 +55,6 @@ def spent(daemon: psutil.Process, names: Path) -> Counter:
     return seconds
 
 
-def time_sends(label: str, sender: octstream.Sender, frames: np.ndarray) -> None:
-    took, cpu = [], time.thread_time()
-    for index in paced(range(800), 200):
-        began = time.perf_counter()
-        sender.send(label, index, frames[index % SLICES], count=800)
-        took.append(1000 * (time.perf_counter() - began))
-    median, p99 = statistics.median(took), statistics.quantiles(took, n=100)[-1]
-    cpu_ms = 1000 * (time.thread_time() - cpu) / len(took)
-    print(
-        f"send, daemon {label}: median {median:.2f} ms, p99 {p99:.2f} ms, CPU {cpu_ms:.2f} ms; dropped {sender.dropped}"
-    )
-
-
 def measure(count: int, folder: Path) -> None:
     frames = np.random.default_rng(0).integers(0, 256, (SLICES, DEPTH, WIDTH), np.uint8)
     source, publish, names = f"tcp://{free_address()}", f"tcp://{free_address()}", folder / "threads"
@@ -101,15 +86,9 @@ def measure(count: int, folder: Path) -> None:
             done.set()
             listening.join()
         print("ms of CPU a frame:", {name: round(1000 * each / count, 2) for name, each in seconds.most_common()})
-        print("files a slice:", sum(1 for _ in (folder / "scans/eye.ome.zarr").rglob("*")) / SLICES)
-        sender = octstream.Sender(source, block=False)
-        sender.wait()
-        for label, change in (("up", daemon.resume), ("frozen", daemon.suspend), ("down", daemon.kill)):
-            change()
-            time_sends(label, sender, frames)
+        print("files and folders a slice:", sum(1 for _ in (folder / "scans/eye.ome.zarr").rglob("*")) / SLICES)
     finally:
-        if daemon.poll() is None:
-            daemon.kill()
+        daemon.kill()
         daemon.wait()
 
 

@@ -119,10 +119,20 @@ class OCTproZ:
             self._volumes += 1
             self._volume, self._scan_id = f"octproz-{time.strftime('%Y%m%d-%H%M%S')}-{self._volumes}", new_scan_id()
         index, repeat = divmod(self._counted, self._repeats)
-        place = index % self._slices if self._slices else index, pixels, self._slices or None
-        marks = self._acquisition, repeat, self._repeats, time.time_ns()
         doubt, self._doubt = self._doubt if self._counted else None, None
-        yield Frame(self._volume, *place, *marks, scan_id=self._scan_id, record=self._record, doubt=doubt)
+        yield Frame(
+            self._volume,
+            index % self._slices if self._slices else index,
+            pixels,
+            self._slices or None,
+            self._acquisition,
+            repeat,
+            self._repeats,
+            time.time_ns(),
+            scan_id=self._scan_id,
+            record=self._record,
+            doubt=doubt,
+        )
         self._counted += 1
         if self._record and self._counted == self._slices * self._repeats:
             yield self._end()

@@ -6,7 +6,6 @@ zarr-python takes a deleted chunk for blank pixels, and follows a path to whiche
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import NoReturn
 
 import numpy as np
 import zarr
@@ -42,7 +41,7 @@ class _Checked(Store):
         if not await self.exists(key):
             return None
         chunk = await asyncio.to_thread(self._read, tuple(map(int, key.split(".")[1:])))
-        return prototype.buffer.from_bytes(self._chunks.serialized(chunk).data)  # type: ignore[arg-type]
+        return prototype.buffer.from_bytes(self._chunks.serialized(chunk).data)
 
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
@@ -52,10 +51,11 @@ class _Checked(Store):
     async def exists(self, key: str) -> bool:
         return key == "zarr.json" or key.partition(".")[0] == "c"
 
-    async def set(self, *_: object) -> NoReturn:  # type: ignore[override]
-        raise ValueError("a stored volume's arrays are read-only")
+    async def set(self, key: str, value: Buffer) -> None:
+        self._check_writable()
 
-    delete = set
+    async def delete(self, key: str) -> None:
+        self._check_writable()
 
     async def list(self, prefix: str = "") -> AsyncIterator[str]:
         yield "zarr.json"

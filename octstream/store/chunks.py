@@ -54,13 +54,15 @@ def read_node(folder: Path) -> dict[str, Any]:
     return node
 
 
-def write_node(folder: Path, node: Mapping[str, Any], *, durable: bool = False) -> None:
-    folder.mkdir(FOLDER_MODE, exist_ok=True)
+def write_node(folder: Path, node: Mapping[str, Any], *, durable: bool = False, anew: bool = True) -> None:
+    """Unless it is written `anew`, its folder is not made: a store that has been moved must not come back in part."""
+    if anew:
+        folder.mkdir(FOLDER_MODE, exist_ok=True)
     write_whole(str(folder / "zarr.json"), json.dumps({"zarr_format": 3, **node}).encode(), durable=durable)
 
 
-def write_group(folder: Path, attributes: Mapping[str, Any], *, durable: bool = False) -> None:
-    write_node(folder, {"node_type": "group", "attributes": attributes}, durable=durable)
+def write_group(folder: Path, attributes: Mapping[str, Any], *, durable: bool = False, anew: bool = True) -> None:
+    write_node(folder, {"node_type": "group", "attributes": attributes}, durable=durable, anew=anew)
 
 
 def array_node(
@@ -121,7 +123,7 @@ class Chunks:
     def resize(self, *leading: int) -> None:
         shape = [*leading, *self.shape[len(leading) :]]
         if shape != self._node["shape"]:
-            write_node(self.folder, self._node | {"shape": shape}, durable=True)
+            write_node(self.folder, self._node | {"shape": shape}, durable=True, anew=False)
             self._node["shape"] = shape
 
     def path(self, key: Key) -> str:

@@ -43,9 +43,10 @@ def _image(name: str, spacing_um: Sequence[float | None]) -> dict[str, Any]:
     return {"version": "0.5", "multiscales": [{"name": name, "axes": axes, "datasets": datasets}]}
 
 
-def write_root(path: Path, attributes: Attributes, *, durable: bool) -> None:
-    spacing_um = Acquisition(**attributes["acquisition"]).output_spacing_um
-    write_group(path, {"ome": _image("enhanced", spacing_um), "octstream": with_checksum(attributes)}, durable=durable)
+def write_root(path: Path, attributes: Attributes, *, anew: bool = False) -> None:
+    """A root that replaces another is on the disk first."""
+    image = _image("enhanced", Acquisition(**attributes["acquisition"]).output_spacing_um)
+    write_group(path, {"ome": image, "octstream": with_checksum(attributes)}, durable=not anew, anew=anew)
 
 
 def write_labels_group(
@@ -70,7 +71,7 @@ def create(
     path: Path, attributes: Attributes, recipe_arrays: Mapping[str, np.ndarray], frame: np.ndarray, length: int
 ) -> None:
     """Lay out an empty store of `length` slices for frames like `frame`."""
-    write_root(path, attributes, durable=False)
+    write_root(path, attributes, anew=True)
     acquisition = Acquisition(**attributes["acquisition"])
     write_group(path / "raw", {"ome": _image("raw", acquisition.spacing_um or (None, None, None))})
     write_node(path / "raw/0", array_node((length, *frame.shape), (1, *frame.shape), frame.dtype, AXES))

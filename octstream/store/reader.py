@@ -81,7 +81,7 @@ class StoredVolume:
         self.check_place()
 
     def _open_nodes(self, nodes: Iterable[str]) -> None:
-        spared = layout.NEW_IN_FORMAT_2 if self.attributes["format"] == 1 else ()
+        spared: tuple[str, ...] = layout.NEW_IN_FORMAT_2 if self.attributes["format"] == 1 else ()
         if not self.meta:  # whoever took it out has rightly taken out that of the frames too
             spared += ("frame_meta", "repeats/frame_meta")
         present = (node for node in nodes if node not in spared or (self.path / node / "zarr.json").exists())
@@ -237,6 +237,7 @@ class StoredVolume:
     def _of_frames(self, table: str, indices: Iterable[int], repeat: int | None) -> list[Any]:
         """From `time_ns` or `frame_meta`. Without a `repeat`, of each index's lowest-numbered frame."""
         indices = list(indices)
+        positions: list[Key]
         if repeat is not None and all(index in self._repeats for index in indices):
             node, positions = f"repeats/{table}", [(index, repeat) for index in indices]
         else:

@@ -220,9 +220,13 @@ class VolumeWriter(StoredVolume):
         if self._log.exists():
             self._log.unlink()
             sync_folder(self._log.parent)
-        layout.write_root(self.path, final, durable=True)
-        sync_folder(self.path)
+        self._write_root(final)
         self.attributes = final
+
+    def _write_root(self, attributes: Attributes) -> None:
+        self.check_place()
+        layout.write_root(self.path, attributes)
+        sync_folder(self.path)
 
     def _resize(self, length: int) -> None:
         # `state` gives the length, so it goes last: an attempt that fails half way is then made again.
@@ -269,13 +273,13 @@ class VolumeWriter(StoredVolume):
                     paths.update(self._metadata_files())
                 with self._appending if self._sync_failed else nullcontext():  # a shard is rewritten in place
                     sync_files(paths, again=self._sync_failed)
+                self.check_place()  # again, since that took a while
                 for node, values in tables.items():
                     self._write_table(node, values)
                 self._vouch("state", {(0,): state})
                 self._vouch("repeats/received", received)
                 if attributes:
-                    layout.write_root(self.path, attributes, durable=True)
-                    sync_folder(self.path)
+                    self._write_root(attributes)
             except BaseException:
                 with self.lock:
                     self._unsynced |= paths

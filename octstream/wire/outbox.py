@@ -90,7 +90,7 @@ class Outbox:
             if self.closed:
                 return False
             heard = 0
-            while heard < STEP_RECEIPTS and self._socket.get(zmq.EVENTS) & zmq.POLLIN:
+            while heard < STEP_RECEIPTS and int(self._socket.get(zmq.EVENTS)) & zmq.POLLIN:
                 message = self._socket.recv(copy=False)
                 with self._lock:
                     self._hear(message)

@@ -84,6 +84,16 @@ def test_a_slice_that_went_stale_while_it_was_computed_stays_raw(tmp_path):
     assert not store.add_slice(0, done, revision) and store.state.tolist() == [1, 1]
 
 
+def test_a_store_that_is_moved_during_a_sync_does_not_come_back_in_part(tmp_path):
+    store = create(path := tmp_path / "eye")
+    store.add_frame(0, frame(0, 0))
+    store.seal()
+    with patch.object(store, "check_place"), pytest.raises(FileNotFoundError):
+        path.rename(tmp_path / "moved")
+        store._write_root(store.attributes)
+    assert not path.exists()
+
+
 def test_a_frame_that_rotted_is_never_read_as_data(tmp_path):
     store = create(tmp_path / "eye")
     store.add_frame(0, frame(0, 0))
