@@ -1,5 +1,6 @@
 """What every request passes: the check of its Host header and its token, and the turning of errors into answers."""
 
+import asyncio
 import hashlib
 import hmac
 from collections.abc import Collection, Sequence
@@ -13,12 +14,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from octstream.model.errors import InputError
 from octstream.wire.keys import is_loopback
 
 log = structlog.get_logger()
 
+SILENT_S = 30  # then an idle connection is closed
+MOST_CONNECTIONS = 256  # the scans need file descriptors too, and Windows' select takes 512
 OPEN_PATHS = ("/healthz", "/static/viewer.css", "/static/icon.svg")  # these say nothing of any scan
 HEADERS = {
     "Cache-Control": "no-store",
@@ -27,6 +31,17 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
 }
+
+
+class Connection(H11Protocol):
+    """uvicorn alone would keep any number of connections that never send a request, for ever."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        if len(self.connections) > MOST_CONNECTIONS:
+            transport.abort()
+        else:
+            self.loop.call_later(SILENT_S, lambda: self.cycle or transport.close())
 
 
 class NotThereError(LookupError):

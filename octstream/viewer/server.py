@@ -61,11 +61,11 @@ class WebServer:
 
         import uvicorn
 
-        from octstream.viewer.guard import guarded
+        from octstream.viewer.guard import SILENT_S, Connection, guarded
 
         config = uvicorn.Config(
             guarded(routes, self._token, self._hosts),
-            http="h11",
+            http=Connection,
             ws="none",
             lifespan="off",
             proxy_headers=False,
@@ -73,7 +73,7 @@ class WebServer:
             access_log=False,  # a request's line may hold the token
             log_config=None,
             log_level="critical",  # the guard logs what fails, in the daemon's format
-            timeout_keep_alive=30,
+            timeout_keep_alive=SILENT_S,
             timeout_graceful_shutdown=1,
         )
         self._server = uvicorn.Server(config)

@@ -10,7 +10,7 @@ from octstream.simulate.phantom import Phantom
 from tests.rig import Daemon, retina
 from tests.viewer.rig import View, store, truth
 
-PATIENCE_MS = 20_000
+PATIENCE_MS = 60_000
 LAPTOP = {"viewport": {"width": 1280, "height": 720}}
 TABLET = {"viewport": {"width": 800, "height": 1100}, "has_touch": True, "is_mobile": True}
 

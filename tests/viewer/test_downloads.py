@@ -51,7 +51,7 @@ def test_downloads_hold_the_volume_and_no_meta_and_leave_nothing(daemon, tmp_pat
         assert plain == f'attachment; filename="{path.removesuffix(".ome.zarr")}-raw.ome.tif"'
         assert unquote(own) == "網膜_1-raw.ome.tif"
         connection.close()
-    wait_for(lambda: not any((daemon.store / ".octstream/downloads").iterdir()), 30)
+    wait_for(lambda: not any((daemon.store / ".octstream/downloads").iterdir()))
 
 
 def test_a_zip_whose_store_goes_while_it_is_sent_does_not_look_finished(stored):

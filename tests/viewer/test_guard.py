@@ -1,10 +1,15 @@
 """The token and the Host header, as a browser and a program meet them."""
 
 import http.client
+import socket
+import threading
 
 import pytest
 from playwright.sync_api import expect
 
+from octstream.viewer import guard
+from octstream.viewer.server import WebServer
+from tests.rig import free_address
 from tests.viewer.rig import View, showing
 
 TOKENS = "a" * 20, "b" * 20
@@ -72,3 +77,17 @@ def test_every_answer_has_the_protective_headers(stored, method, url, status):
     assert answer.status == status and "frame-ancestors 'none'" in answer.headers["Content-Security-Policy"]
     assert (answer.headers["Cache-Control"], answer.headers["X-Content-Type-Options"]) == ("no-store", "nosniff")
     connection.close()
+
+
+@pytest.mark.parametrize("limit", ["SILENT_S", "MOST_CONNECTIONS"])
+def test_a_client_that_asks_nothing_or_is_one_too_many_is_hung_up_on(limit, monkeypatch):
+    monkeypatch.setattr(guard, limit, 0)
+    host, port = (address := free_address()).split(":")
+    with WebServer(address, None, ()) as server:
+        (serving := threading.Thread(target=server.serve, args=[[]])).start()
+        try:
+            with socket.create_connection((host, int(port)), timeout=20) as client:
+                assert client.recv(1) == b""
+        finally:
+            server.stop()
+            serving.join()

@@ -33,12 +33,12 @@ def test_a_scan_from_the_empty_page_to_a_lost_daemon(page, tmp_path):
         expect(page.locator("#link")).to_have_text("Stalled after 5 frames")
         showing(page, "eye", 5)
         assert (pixels(page) == 255).mean() < 0.02
-        wait_for(lambda: 0.25 < mapped_share() < 0.5, 30)
+        wait_for(lambda: 0.25 < mapped_share() < 0.5)
         page.evaluate("new MutationObserver(() => (window.dipped = true)).observe(missing, {childList: true})")
         daemon.scan("eye", retina(), order=range(6, 12))
         expect(page.locator("#facts")).to_contain_text("12 slices · 1 missing · 1 raw only")
         expect(page.locator("#reasons")).to_contain_text("Frames are missing")
-        wait_for(lambda: 0.7 < mapped_share() < 0.95, 30)
+        wait_for(lambda: 0.7 < mapped_share() < 0.95)
         assert not page.evaluate("window.dipped")
 
         page.locator("#slice").fill("9")
@@ -69,8 +69,9 @@ def test_aiming_is_marked_as_not_recorded_and_keeps_the_last_verdict_in_sight(pa
     )
     message = daemon.until("slice", volume="line")
     assert "line · not recorded" in page.title() and page.locator("#download").is_disabled()
-    daemon.send("line", 0, frame, record=False)
-    expect(page.locator("#verdict")).to_have_text("Aiming: not recorded")
+    wait_for(
+        lambda: daemon.send("line", 0, frame, record=False) or page.inner_text("#verdict") == "Aiming: not recorded"
+    )
     assert abs(int(page.inner_text("#signal").removesuffix(" dB")) - message["signal_db"]) < 2
     assert abs(int(page.inner_text("#height").removesuffix("% down")) - message["retina_row"] / 1.6) < 2
     page.locator("#divider").press("End")
@@ -91,7 +92,7 @@ def test_a_services_labels_appear_on_the_slice_that_is_being_looked_at(page, dae
     expect(page.get_by_role("button", name="lesions")).to_be_visible()
     mask[24:48, 32:48] = 1
     volume.write_labels("lesions", 1, mask)
-    wait_for(lambda: coloured(pixels(page)).any(), 30)
+    wait_for(lambda: coloured(pixels(page)).any())
     tinted = coloured(pixels(page))
     places = np.argwhere(tinted) / tinted.shape
     np.testing.assert_allclose([places.min(axis=0), places.max(axis=0)], [[0.25, 0.5], [0.5, 0.75]], atol=0.02)

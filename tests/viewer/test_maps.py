@@ -49,7 +49,7 @@ def test_a_spoiled_scan_says_why_and_where(page, stored):
         picture = cropped(pixels(page, "enface"))[..., 0]
         return np.ptp(np.percentile(picture[len(picture) * 16 // 41 : len(picture) * 28 // 41], (5, 95)))
 
-    wait_for(lambda: spread() > 80, 30)
+    wait_for(lambda: spread() > 80)
 
 
 def test_slabs_lie_as_on_the_fundus_and_to_scale(page, stored):
@@ -57,19 +57,19 @@ def test_slabs_lie_as_on_the_fundus_and_to_scale(page, stored):
     outer, inner = (octstream.en_face(path, slab) for slab in ("is_os:bruch", "ilm+10:ipl_inl"))
     for name in (EYE, "upward"):
         visit(page, stored, name, 0)
-        wait_for(lambda: resembles(page, outer), 30)
+        wait_for(lambda: resembles(page, outer))
         assert not resembles(page, outer[::-1]) and not resembles(page, inner)
     page.select_option("#slab", "custom")
     page.select_option("#bottom", "ipl_inl")
     page.fill("#top-offset", "10")
     page.keyboard.press("Enter")
-    wait_for(lambda: resembles(page, inner), 30)
+    wait_for(lambda: resembles(page, inner))
     page.select_option("#top", "bruch")
     expect(page.locator(".map").first).to_have_attribute("data-blank", re.compile("is empty"))
 
     visit(page, stored, "strip")
     expect(page.locator("#field")).to_have_text("5.8 × 0.6 mm")
-    wait_for(lambda: coloured(pixels(page, "thickness")).any(), 30)
+    wait_for(lambda: coloured(pixels(page, "thickness")).any())
     down, across, _ = cropped(pixels(page, "thickness")).shape
     assert across / down == pytest.approx(9.6, rel=0.1)
     visit(page, stored, "bare")

@@ -58,7 +58,7 @@ def test_every_pixel_type_scale_and_sweep_looks_the_same(page, stored):
     expected = pixels(page)[:, 100:]
     for name in ("signed", "linear", "deep", "holed", "long", "swept"):
         visit(page, stored, name, 1)
-        wait_for(lambda: abs(pixels(page)[:, 100:] - expected).mean() < 6, 30)
+        wait_for(lambda: abs(pixels(page)[:, 100:] - expected).mean() < 6)
     visit(page, stored, "sparse", 1)
     assert likeness(pixels(page), retina()[1, :, ::2]) > 0.9
     visit(page, stored, "blank", 1)
@@ -140,7 +140,7 @@ def test_the_caliper_and_the_section(page, stored):
         page.keyboard.press(key)
     expect(page.locator("#cut")).to_contain_text("A-scan 62")
     enhanced = octstream.open(stored.store / f"{EYE}.ome.zarr").enhanced[:]
-    wait_for(lambda: likeness(pixels(page, "section"), enhanced[:, :, 62].T) > 0.9, 30)
+    wait_for(lambda: likeness(pixels(page, "section"), enhanced[:, :, 62].T) > 0.9)
     assert likeness(pixels(page, "section"), enhanced[:, :, 10].T) < 0.85
     page.click("#section", position={"x": page.locator("#section").bounding_box()["width"] * 7.5 / 41, "y": 90})
     showing(page, EYE, 7)
@@ -155,7 +155,7 @@ def test_what_is_damaged_says_so_and_is_tried_again(page, stored):
         file.write_bytes(chunks[file][:100])
         visit(page, stored, "damaged/eye")
         expect(page.locator("#stage")).to_contain_text(expected)
-    wait_for(lambda: (pixels(page, "track")[..., 0] > 200).any(), 30)
+    wait_for(lambda: (pixels(page, "track")[..., 0] > 200).any())
     for file, content in chunks.items():
         file.write_bytes(content)
     expect(page.locator("#divider")).to_be_visible()
