@@ -9,6 +9,7 @@ from typing import Any
 from natsort import natsorted
 
 from octstream.files.bscans import is_store, overlaid
+from octstream.files.folders import matching
 from octstream.files.measuring import as_volume, opened
 from octstream.files.outputs import whole
 from octstream.files.sheets import as_text, write_sheet
@@ -22,9 +23,9 @@ Row = dict[str, Any]
 
 
 def stores_in(inputs: Sequence[Path]) -> list[Path]:
-    """Each input that is a store, and those under each that is a folder. None is listed twice."""
+    """Each input that is a store, those under each that is a folder, and likewise of a pattern. None is listed twice."""
     stores: dict[Path, Path] = {}
-    for path in inputs:
+    for path in (match for given in inputs for match in ([given] if given.exists() else matching(given))):
         if path.is_dir() and not is_store(path):
             if not (found := natsorted(find_stores(path))):
                 raise InputError(f"{path} holds no store. Make some with `octstream batch {path} FOLDER`")

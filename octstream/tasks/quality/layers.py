@@ -72,7 +72,7 @@ def _against_drawings(scans: Sequence[Path], setting: Setting) -> Figures:
             each["canal"].append(np.isfinite(rows[_IS_OS, columns[len(columns) // 5 : len(columns) * 4 // 5]]))
 
     every = {name: np.concatenate(arrays) for name, arrays in each.items()}
-    found = {
+    found: Figures = {
         name: ratio(every[name].sum(), every[name].size)
         for name in ("found", "error", "second", "canal")
         if name in every
