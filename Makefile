@@ -11,9 +11,8 @@ setup: .venv/installed .venv/kernels
 	touch $@
 
 # numba's cache misses an edit to a function that a kernel takes from another file.
-KERNELS := $(addprefix octstream/,kernels prepare segment denoise)
-.venv/kernels: $(shell find $(KERNELS) -name '*.py') | .venv/installed
-	find $(KERNELS) -name '*.nb[ic]' -delete
+.venv/kernels: $(shell grep -rlE --include='*.py' '^@(kernel|bare|inline|intrinsic)' octstream) | .venv/installed
+	find octstream -name '*.nb[ic]' -delete
 	touch $@
 
 demo: setup

@@ -12,6 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from octstream.kernels.jit import can_cache, on_compile
+from octstream.kernels.plane import as_plane
+from octstream.kernels.resample import widen
 from octstream.model.scan import Acquisition
 from octstream.pipeline.job import Job
 from octstream.pipeline.recipe import Recipe
@@ -22,8 +24,12 @@ from octstream.segment.builtin import BuiltIn
 
 def sketch() -> np.ndarray:
     """Three noisy frames, with just enough of a retina, and of padding, to reach every kernel."""
-    ascan = np.repeat([60, 180, 120, 90, 120, 75, 210, 130, 60], [20, 5, 16, 8, 7, 20, 14, 16, 22])
-    frames = ascan[:, None] - np.random.default_rng(0).gumbel(-7, 12, (3, len(ascan), 64))
+    levels = [60, 170, 115, 130, 95, 125, 75, 190, 120, 185, 160, 200, 125, 100, 80]  # from vitreous to sclera
+    ascan, x = np.repeat(levels, [28, 4, 8, 7, 7, 5, 17, 3, 2, 3, 1, 4, 12, 12, 15]), np.linspace(-1, 1, 64)
+    rows = np.arange(len(ascan))[:, None] + 8 * x * x
+    pit = 0.55 * np.exp(-((x / 0.17) ** 2)) * np.clip(60 - rows, 0, 14) * 2.5
+    image = np.interp(rows - pit, np.arange(len(ascan)), ascan)
+    frames = image - np.random.default_rng(0).gumbel(-7, 12, (3, *image.shape))
     frames[:, :4] = 0
     return frames.clip(0, 255).astype(np.uint8)
 
@@ -33,6 +39,7 @@ def warm_up(recipe: Recipe, compiling: Callable[[], object] = lambda: None) -> N
     recipe = replace(recipe, segmenter=BuiltIn())  # a user's model is shown only real frames
     with on_compile(compiling):
         average(dict(enumerate(np.exp(sketch() / 30))), Acquisition())  # on a linear scale, which has its own kernel
+        widen(as_plane(sketch()[0]), 128, 2, 0.0)  # as a binned frame is
         # With a reference, MSBTD also learns its dictionary here, for all the volumes to come.
         for factor in recipe.profile.settings.factors if recipe.method == "ssr" else (1, 2):
             for frames in (sketch(), np.zeros((1, 16, 16), np.uint8)):  # numba takes empty planes for another type

@@ -13,11 +13,10 @@ def loaded():
     kernels = [each for each in gc.get_objects() if isinstance(each, numba.core.dispatcher.Dispatcher)]
     return {(each.py_func.__module__, each.__name__, str(types)) for each in kernels for types in each.signatures}
 
-method = sys.argv[1]
+method, volume = sys.argv[1], Phantom(4, 160, 200, oedema=1).volume()
 warm_up(Recipe.load(method=method))
 ready = loaded()
 assert any("msbtd" in module for module, _, _ in ready) == (method == "msbtd")
-volume = Phantom(4, 160, 200).volume()
 for scan in (volume, np.exp(volume / 26), volume.repeat(3, axis=2), volume * 0, volume[:, ::-1], volume[:, :16, :16]):
     for repeats, upsample in ((1, 1), (4, 1), (2, 2)):
         octstream.enhance(scan, method=method, repeats=repeats, upsample=upsample)
