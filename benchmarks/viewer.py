@@ -90,8 +90,8 @@ def listing(store, folder):
         shutil.copy(store / "zarr.json", copy)
     catalogue = Catalogue(folder)
     for turn in ("first", "again"):
-        began = time.perf_counter()
-        print(f"{len(catalogue.volumes()):,} nested stores, listed {turn}: {time.perf_counter() - began:.2f} s")
+        began = time.thread_time()
+        print(f"{len(catalogue.volumes()):,} nested stores, listed {turn}: {time.thread_time() - began:.2f} s of CPU")
 
 
 def main():
