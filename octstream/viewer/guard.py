@@ -41,7 +41,7 @@ class Connection(H11Protocol):
         if len(self.connections) > MOST_CONNECTIONS:
             transport.abort()
         else:
-            self.loop.call_later(SILENT_S, lambda: self.cycle or transport.close())
+            self.loop.call_later(SILENT_S, lambda: None if self.cycle else transport.close())
 
 
 class NotThereError(LookupError):

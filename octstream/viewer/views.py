@@ -20,7 +20,8 @@ from octstream.viewer.live import Aim
 BROWSER_TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32", "float64")
 DRAWN = ("enhanced", "boundaries", "confidence", "fluid")  # of a slice's outputs
 
-Fields, Planes = dict[str, Any], dict[str, np.ndarray]
+Fields = dict[str, Any]
+Planes = dict[str, np.ndarray]
 
 
 def spacing_um(store: StoredVolume) -> tuple[float | None, float | None, float | None]:
