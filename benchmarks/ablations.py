@@ -1,18 +1,12 @@
-"""Write `default` without each of its parts, as profiles for `octstream quality`: `python benchmarks/ablations.py OUT`.
-
-The last two are trained afresh and briefly, which takes a few minutes: the one with its atoms fixed as cosines.
-"""
+"""Write `default` less each of its parts, as profiles for `octstream quality`: `python benchmarks/ablations.py OUT`."""
 
 import sys
 from pathlib import Path
 
 import numpy as np
-from octstream.profiles.rebuild import learned
 
 from octstream.pipeline.profile import Profile, named
 from octstream.tasks.train.descent import cosines
-
-BRIEF = 500, 2500  # lessons and steps
 
 
 def variants(default):
@@ -28,11 +22,9 @@ def variants(default):
     yield "one-dictionary", {}, everywhere(**shared)
     yield "no-neighbours", {"falloff": 0}, everywhere()
     yield "no-network", {}, everywhere(decoder=0)
-    for steps in (1, 3, 8):
+    for steps in (1, 3):
         yield f"{steps}-atoms", {"sparsity": steps}, everywhere()
     yield "no-coder", {"threshold": 1e6}, everywhere()
-    yield "brief-cosines", {}, learned(settings, 1, *BRIEF, fixed=("atoms", "drawn"))
-    yield "brief", {}, learned(settings, 1, *BRIEF)
 
 
 def main():

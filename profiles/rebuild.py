@@ -1,7 +1,6 @@
 """Train the shipped profiles from the phantom: `python -m octstream.profiles.rebuild [NAME...]`. It is seeded."""
 
 import sys
-from collections.abc import Collection
 
 import numpy as np
 from tqdm import tqdm
@@ -41,14 +40,12 @@ def example(seed: int) -> Example:
     return Example(clean / sigma, noisy / sigma, labels, np.ones(clean.shape, bool))
 
 
-def learned(
-    settings: Learned, factor: int, count: int, steps: int, fixed: Collection[str] = ()
-) -> dict[str, np.ndarray]:
+def learned(settings: Learned, factor: int, count: int, steps: int) -> dict[str, np.ndarray]:
     """The coder of one factor, from `count` simulated windows."""
     made = (simulated(seed, {factor: settings})[factor] for seed in tqdm(range(count), f"{factor}×", disable=None))
     lessons, random = [each for each in made if each], np.random.default_rng(factor)
     arrays, _ = descend(
-        untrained(settings, factor, random), settings, factor, lessons, steps, RATE, random, fixed=fixed,
+        untrained(settings, factor, random), settings, factor, lessons, steps, RATE, random,
         progress=lambda items, total, unit: tqdm(items, total=total, unit=unit, disable=None),
     )  # fmt: skip
     return named(factor, arrays)

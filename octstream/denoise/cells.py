@@ -15,12 +15,15 @@ from octstream.kernels.resample import interpolator, widen_into
 from octstream.kernels.simd import LANES, higher, if_less, load, lower, poke, ramp, splat, store, total
 from octstream.kernels.taps import gaussian
 from octstream.model.scan import BRIGHT, DARK
+from octstream.prepare.noise import PROBE
 from octstream.prepare.speckle import Unskewed
 
 # A cell is not empty if it is this much brighter than the background, in σ of a pixel; or if it stands out from its
 # surroundings, in σ of what is compared: as a spot or a membrane, within cells or astride them, or as a texture.
 _BRIGHT, _SPOT, _LINE, _TEXTURE = 0.9, 4.3, 3.9, 1.35
 _SHAPES = np.array([(1, 1, _SPOT), (2, 2, _SPOT), (1, 3, _LINE), (2, 5, _LINE)])  # rows, columns and limit
+_PER_SAMPLE = 1.1  # a little under the 1.25 that gives σ from a mean size, so that chance seldom raises it
+_TISSUE = 1.8  # σ over the background, from which the noise is told by the brightness alone
 _ONE = gaussian(0.0)
 _NEAR, _BESIDE = gaussian(1.0), gaussian(1.5)
 _WIDE_DOWN, _WIDE_ACROSS, _FAR = gaussian(2.2), gaussian(2.4), gaussian(7.0)
@@ -39,22 +42,32 @@ class Survey:
 
 
 def survey(
-    own: Unskewed, window: np.ndarray | None, labels: np.ndarray, cell: tuple[int, int], share: float = 1.0
+    own: Unskewed,
+    window: np.ndarray | None,
+    labels: np.ndarray,
+    cell: tuple[int, int],
+    share: float = 1.0,
+    strength: float = 1.0,
 ) -> Survey:
     """`window` is the mean of the aligned slices, a mirrored plane whose noise has `share` of the slice's σ.
 
-    A patch whose centre has a layer's label is busy, however empty it looks.
+    A patch whose centre has a layer's label is busy, however empty it looks. A `strength` under 1 takes fainter
+    things for busy.
     """
     cells, noise = cell_means(own.image, *cell), own.noise
     plain, pooled = (
         cells if image is None or image is own.image else cell_means(image, *cell) for image in (own.plain, window)
     )
-    unit = 1 / math.sqrt(cell[0] * cell[1])
+    unit = min(strength, 1) / math.sqrt(cell[0] * cell[1])
     regions = np.empty((len(cells) - 1, cells.shape[1] - 1), np.uint8)
     regions[:-1, :-1] = labels[:: cell[0], :: cell[1]]
     regions[-1, :-1] = regions[-2, :-1]
     regions[:, -1] = regions[:, -2]
-    return Survey(regions, *_survey(plain, cells, pooled, noise.levels, noise.sigmas, unit, share, regions))
+    # Noise that pixels share survives in a cell's mean even better than in the probe. In white noise the samples
+    # count for less, since a faint membrane raises them too.
+    trust = np.interp(own.texture[0] * own.texture[1], (0.4, 0.85), (1.35, 0.7))
+    rough = _roughness(own.image, *cell, PROBE * np.float32(trust))
+    return Survey(regions, *_survey(plain, cells, pooled, rough, noise.levels, noise.sigmas, unit, share, regions))
 
 
 def drawn(levels: np.ndarray, cell: tuple[int, int], result: np.ndarray) -> np.ndarray:
@@ -101,6 +114,22 @@ def cell_means(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
     return cells
 
 
+@kernel
+def _roughness(image: np.ndarray, rows: int, columns: int, probe: np.ndarray) -> np.ndarray:
+    """A sample of the noise's σ at each cell.
+
+    Brightness does not always tell it: in a Spectralis scan the vitreous is far noisier than a cyst that is as dark.
+    """
+    cells = sheet(-(-image.shape[0] // rows) + 2, -(-image.shape[1] // columns) + 2)
+    for i in range(len(cells)):
+        z = min(max((i - 1) * rows, 0), len(image) - 3)
+        for j in range(cells.shape[1]):
+            x = max(min((j - 1) * columns - 2, image.shape[1] - LANES), 0)
+            block = load(image, (z, x)) + load(image, (z + 1, x)) + load(image, (z + 2, x))
+            poke(cells, (i, j), abs(total(block * load(probe, (0, 0)))) * _PER_SAMPLE)
+    return cells
+
+
 @inline
 def sigma_at(level: np.ndarray, levels: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
     """A `Noise`'s σ at 16 brightnesses."""
@@ -137,6 +166,7 @@ def _mark(departures: np.ndarray, busy: np.ndarray) -> None:
     """Mark the cells that stand out. `departures` are in units of their σ."""
     depth, width = busy.shape
     tamed = sheet(depth, width)
+    departures[0], departures[-1], departures[:, 0], departures[:, -1] = 0, 0, 0, 0  # a mirror image is no evidence
     for z in range(depth):
         for x in range(0, width, LANES):
             squared = load(departures, (z, x)) * load(departures, (z, x))
@@ -159,6 +189,7 @@ def _survey(
     plain: np.ndarray,
     own: np.ndarray,
     pooled: np.ndarray,
+    rough: np.ndarray,
     levels: np.ndarray,
     sigmas: np.ndarray,
     unit: float,
@@ -180,9 +211,19 @@ def _survey(
     soft, bright = blurred(cells, _NEAR, _NEAR, 0), sheet(depth, width)
     for z in range(depth):
         for x in range(0, width, LANES):
-            store(busy, (z, x), if_less(levels[0] + _BRIGHT * sigmas[0], load(soft, (z, x)), 1, 0))
+            store(busy, (z, x), load(soft, (z, x)) - levels[0] - _TISSUE * sigmas[0])
+    dim = _background(rough, busy)
+    for z in range(depth):
+        for x in range(0, width, LANES):
+            store(rough, (z, x), if_less(0, load(busy, (z, x)), 0, load(dim, (z, x))))
+            store(
+                busy,
+                (z, x),
+                if_less(levels[0] + _BRIGHT * higher(sigmas[0], load(rough, (z, x))), load(soft, (z, x)), 1, 0),
+            )
             store(bright, (z, x), load(busy, (z, x)))
-            store(soft, (z, x), 1 / (unit * sigma_at(load(soft, (z, x)), levels, sigmas)))
+            usual = sigma_at(load(soft, (z, x)), levels, sigmas)
+            store(soft, (z, x), 1 / (unit * higher(usual, load(rough, (z, x)))))
 
     background = _background(cells, busy)
     for z in range(depth):
@@ -212,5 +253,5 @@ def _survey(
             store(level, (z, x), if_less(0, _patch(bright, z, x), _patch(beside, z, x), _patch(background, z, x)))
             store(mean, (z, x), here - load(level, (z, x)))
             store(apart, (z, x), _patch(part, z, x))
-            store(sigma, (z, x), sigma_at(here, levels, sigmas))
+            store(sigma, (z, x), higher(sigma_at(here, levels, sigmas), _patch(rough, z, x)))
     return coded, level, mean, apart, sigma

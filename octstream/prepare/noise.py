@@ -16,8 +16,8 @@ _KNOTS = 5
 _SHARES = np.linspace(0, 1, _KNOTS)
 # A third difference of 3×3 blocks, along the layers: blind to them even where they slope, and at a frequency low
 # enough that noise which neighbouring pixels share counts in full. Its norm is 1, so white noise gives its own σ.
-_PROBE = np.zeros((2, LANES), np.float32)
-_PROBE[0, :12], _PROBE[1, :12] = np.repeat([1, -3, 3, -1], 3) / math.sqrt(180), 1 / 36
+PROBE = np.zeros((2, LANES), np.float32)
+PROBE[0, :12], PROBE[1, :12] = np.repeat([1, -3, 3, -1], 3) / math.sqrt(180), 1 / 36
 _LAGS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 _NEAR_LAGS = np.array([[1, 6], [6, 1], [6, 6]])
 _WHITE_SPREAD = 1.35  # what `_spread` finds in white noise, of σ 1
@@ -42,6 +42,11 @@ class Noise:
         return float(self.levels[-1])
 
     @property
+    def span(self) -> float:
+        """From the floor to the peak, but a few σ where there is nothing but noise."""
+        return max(self.peak - self.floor, 2.5 * float(self.sigmas[0]))
+
+    @property
     def typical(self) -> float:
         """σ in tissue of middling brightness."""
         return float(self.sigmas[_KNOTS // 2])
@@ -49,7 +54,7 @@ class Noise:
 
 def probe(image: np.ndarray, count: int = _SAMPLES) -> tuple[np.ndarray, np.ndarray]:
     """At about `count` places on a grid: a sample of the noise, and the brightness there."""
-    return _probe(image, max(2, round(math.sqrt(image.size / count))), _PROBE)
+    return _probe(image, max(2, round(math.sqrt(image.size / count))), PROBE)
 
 
 @kernel

@@ -30,16 +30,16 @@ class Unskewed:
     noise: Noise  # what is left
     texture: tuple[float, float, float]  # of the noise: see `noise.texture`
 
-    def seen(self, way: int, strength: float) -> "Unskewed":
-        """Upside down if `way` is −1, and taken to be `strength` times as noisy."""
-        image, noise = self.image[::way], Noise(self.noise.levels, self.noise.sigmas * strength)
-        return Unskewed(image, image if self.plain is self.image else self.plain[::way], noise, self.texture)
+    def turned(self, way: int) -> "Unskewed":
+        """Upside down if `way` is −1."""
+        image = self.image[::way]
+        return Unskewed(image, image if self.plain is self.image else self.plain[::way], self.noise, self.texture)
 
 
 def unskewed(bscan: BScan) -> Unskewed:
     image, noise = bscan.image, bscan.noise
     mirror(image, *MIRRORED)
-    knots = noise.floor, (len(noise.levels) - 1) / (noise.peak - noise.floor)
+    knots = noise.floor, (len(noise.levels) - 1) / noise.span
     table = _measure(image, *knots, noise.sigmas)
     if table[1].any():
         image, noise = plane(image.shape), Noise(noise.levels, noise.sigmas * table[3])

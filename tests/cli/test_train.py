@@ -69,7 +69,7 @@ def test_the_seed_decides_a_learned_profile_whose_settings_may_be_new(run):
     for name, options in {"one": ("--threads", 1), "three": ("--threads", 3), "other": ("--seed", 1)}.items():
         run("train", "averages", "--factors", 2, "--steps", 3, "-o", name, *options)
     assert arrays("one") == arrays("three") != arrays("other")
-    Path("one/profile.toml").write_text(Path("one/profile.toml").read_text().replace("atoms = 32", "atoms = 16"))
+    Path("one/profile.toml").write_text(Path("one/profile.toml").read_text().replace("atoms = 48", "atoms = 16"))
     run("train", "averages", "--like", "one", "--steps", 3)
     assert Profile.load("profile").section(2)["atoms"].shape[1] == 16
 

@@ -17,9 +17,9 @@ def mirrored(image):
     return image
 
 
-def surveyed(image, labels=DARK, window=None, share=1.0):
+def surveyed(image, labels=DARK, window=None, share=1.0, texture=(1, 1, 1)):
     image = mirrored(image)
-    return survey(Unskewed(image, image, NOISE, (1, 1, 1)), window, labels, (4, 8), share)
+    return survey(Unskewed(image, image, NOISE, texture), window, labels, (4, 8), share)
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(4, 8), (3, 1), (8, 16)])
@@ -62,3 +62,10 @@ def test_what_stands_out_is_not_empty_even_if_one_slice_alone_shows_it(where, co
 
 def test_a_layer_is_never_empty():
     assert (surveyed(EMPTY, DARK + 5).busy > 0).all()
+
+
+def test_a_noisier_stretch_of_background_is_still_empty():
+    image = EMPTY.copy()
+    image[:80] = 50 + 2 * (EMPTY[:80] - 50)
+    found = surveyed(image, texture=(0.75, 0.75, 1))
+    assert (found.busy[:16] > 0).mean() < 0.2 and found.sigma[:16].mean() > 16 and found.sigma[28:].mean() < 11.5

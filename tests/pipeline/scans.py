@@ -7,7 +7,7 @@ import numpy as np
 import octstream
 from octstream.simulate.phantom import Phantom
 
-EYE = Phantom(5, 320, 640, seed=101, drusen=2)  # the shipped profiles are trained on seeds below 100
+EYE = Phantom(5, 320, 640, seed=101, drusen=2)
 
 
 @cache

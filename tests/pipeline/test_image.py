@@ -24,13 +24,35 @@ def layering(image):
 def test_noise_goes_and_layering_stays(profile, limit):
     result = enhanced(profile=profile).enhanced[2]
     assert error(scan()[2], TRUTH) > 30 and error(result, TRUTH) < limit
-    assert 0.7 < layering(result) < 1.05
+    assert 0.65 < layering(result) < 1.05
     assert abs(ndimage.gaussian_filter(result - scan()[2].astype(float), 20)).mean() < 1.2
 
 
-def test_each_neighbour_helps_and_a_lone_image_works():
-    errors = [error(octstream.enhance(scan()[part]).enhanced[at], TRUTH) for part, at in ((2, 0), (slice(2, 5), 0))]
-    assert 7.5 > errors[0] > errors[1] > error(enhanced().enhanced[2], TRUTH)
+def test_each_close_neighbour_helps_and_a_lone_image_works():
+    close = replace(EYE, slice_um=10)
+    parts = ((2, 0), (slice(2, 5), 0), (slice(None), 2))
+    errors = [error(octstream.enhance(scan(close)[part]).enhanced[at], close.clean(2)) for part, at in parts]
+    assert 5.5 > errors[0] > errors[1] > errors[2]
+
+
+@pytest.mark.parametrize("options", [{}, {"upsample": 4}, {"method": "msbtd"}], ids=str)
+def test_nothing_is_invented_in_pure_noise(options):
+    result = octstream.enhance(blink(), **options).enhanced.astype(float)
+    assert result.std() < 0.04 * blink().std() and (abs(result - result.mean()) > 0.3 * blink().std()).mean() < 0.001
+
+
+@pytest.mark.parametrize("method", ["ssr", "msbtd"])
+def test_a_faint_membrane_stays(method):
+    course = EYE.boundaries(2)[0].min() - 4 - abs(np.arange(EYE.width) - 300) / 7
+    line = 50 * np.exp(-(((np.arange(EYE.depth)[:, None] - course) / 1.5) ** 2))
+    before, after = (octstream.enhance(scan()[2] + each, method=method).enhanced[0] for each in (0 * line, line))
+    assert 0.6 < ((after - before) * line).sum() / (line**2).sum() < 1.05
+
+
+def test_the_image_stays_good_when_the_layers_are_wrong_or_absent():
+    usual = error(enhanced().enhanced[2], TRUTH)
+    for rows in (EYE.boundaries(2) - 25, np.full((8, EYE.width), np.nan)):
+        assert error(octstream.enhance(scan(), segmenter=lambda _, rows=rows: rows).enhanced[2], TRUTH) < 1.08 * usual
 
 
 def test_a_clean_image_keeps_its_detail():

@@ -70,12 +70,12 @@ def denoise(
 ) -> np.ndarray:
     """The denoised B-scan as a plane. Skipped A-scans are filled in by cubic interpolation."""
     with stage("speckle"):
-        own = unskewed(bscan).seen(1, strength)
+        own = unskewed(bscan)
     with stage("regions"):
-        found = survey(own, None, labels_of(anatomy, bscan), _CELL)
+        found = survey(own, None, labels_of(anatomy, bscan), _CELL, 1.0, strength)
         background, variance, tissue = plane((3, *own.image.shape), _MAPS)
         np.minimum(4 * found.busy, 1, out=found.busy)
-        np.square(found.sigma, out=found.sigma)
+        np.square(found.sigma * np.float32(strength), out=found.sigma)
         for patches, result in ((found.level, background), (found.sigma, variance), (found.busy, tissue)):
             drawn(patches, _CELL, result)
     estimate = _restore(own.image, variance, tissue, slopes(anatomy, bscan), dictionary)

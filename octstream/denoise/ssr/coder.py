@@ -103,13 +103,14 @@ class Coder:
         regions: np.ndarray,
         facts: np.ndarray,
         result: np.ndarray,
+        strength: float = 1.0,
         *,
         keep: bool = False,
     ) -> tuple[Listing, Work, Pursuit]:
         """Add the code of each patch of the grid that is not `SKIPPED` to the plane `result`.
 
         `own` and `window` are mirrored planes, and the same one for a lone slice. With `keep`, what is returned holds
-        every patch's work, for training.
+        every patch's work, for training. The ridges grow with the square of `strength`, as if the noise did.
         """
         settings, listing = self.settings, Listing(*_listed(regions))
         count, atoms, width = len(listing.places), settings.atoms, settings.network
@@ -118,7 +119,7 @@ class Coder:
         work = Work(*(np.empty(shape, np.float32) for shape in (*shapes, (room, 2 * atoms))))
         state = Pursuit.room(room, 2, atoms, settings.sparsity)
         _code(
-            own, window, facts, listing, self.tables, settings.patch, self.upsample, settings.threshold**2,
+            own, window, facts, listing, self.tables, settings.patch, self.upsample, settings.threshold**2, np.float32(strength**2),
             1 if window is own else 2, keep, np.empty(_CHUNK, np.int64), work, state, result,
         )  # fmt: skip
         return listing, work, state
@@ -193,6 +194,7 @@ def _code(
     patch: tuple[int, int],
     upsample: int,
     least: float,
+    caution: float,
     members: int,
     keep: bool,
     starts: np.ndarray,
@@ -243,9 +245,10 @@ def _code(
                     mean, part = load(correlations, (first + i, 0, k)), load(correlations, (first + i, 1, k))
                     z = load(outputs, (n, k)) + load(tables.direct, (k,)) * _size(mean) / (SQUEEZE + _size(mean))
                     grown = (1 + _size(z)) * (1 + _size(z))
-                    kept = if_less(z, 0, 1, grown) / (1 + grown)  # of a lone atom's coefficient: 1 / (1 + ridge)
+                    ridge = if_less(z, 0, grown, 1 / grown) * caution
+                    kept = 1 / (1 + ridge)  # of a lone atom's coefficient
                     store(outputs, (n, k), z)
-                    store(state.ridge, (n, k), if_less(z, 0, grown, 1 / grown))
+                    store(state.ridge, (n, k), ridge)
                     store(state.left, (n, 0, k), mean)
                     store(state.odds, (n, 0, k), kept * kept)
                     store(state.shares, (n, 0, k), 1)

@@ -39,14 +39,14 @@ def members(
     window: Window, slices: Mapping[int, Unskewed], labels: np.ndarray, way: int, settings: Learned, strength: float
 ) -> Members:
     """`slices` are keyed by signed distance. `labels` has the B-scan's size. A `way` of −1 turns all upside down."""
-    own = slices[0].seen(way, strength)
+    own = slices[0].turned(way)
     with stage("fuse"):
         mean, share = _mean(window, slices, settings)
     with stage("regions"):
         image, noise = own.image, own.noise
         mean = image if mean is slices[0].image else mean[::way]
-        found = survey(own, mean, labels[::way], settings.cell, share)
-        planes, contrast = (found.busy, found.level, found.mean, found.own, found.sigma), noise.peak - noise.floor
+        found = survey(own, mean, labels[::way], settings.cell, share, strength)
+        planes, contrast = (found.busy, found.level, found.mean, found.own, found.sigma), noise.span
         facts = _facts(*planes, noise.floor, contrast, share, own.texture, found.regions)
     return Members(image, mean, found.regions, facts, found.level, found.sigma)
 

@@ -1,7 +1,7 @@
 """Train the learned coder by gradient descent on the error of the finished image."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -90,7 +90,6 @@ def descend(
     rate: float,
     random: np.random.Generator,
     *,
-    fixed: Collection[str] = (),
     progress: Progress = lambda items, total, unit: items,
 ) -> tuple[dict[str, np.ndarray], list[float]]:
     """The arrays after so many steps, and the loss at each. The `rate` rises briefly and then falls to nothing."""
@@ -105,8 +104,8 @@ def descend(
             loss, found = gradients(Coder.of(eager, factor, arrays), arrays, batch)
             losses.append(loss)
             now = rate * min((step + 1) / min(100, steps / 10), 1, (1 - step / steps) / 0.7)
-            for name in [name for name in arrays if name not in fixed]:
-                array, size = arrays[name], now * _RATES.get(name, 1.0)
+            for name, array in arrays.items():
+                size = now * _RATES.get(name, 1.0)
                 if name in _REGIONAL:
                     array -= size * together[name].direction(found[name].sum(axis=0), step)
                     array -= now * _OWN_DECAY * (array - array.mean(axis=0))

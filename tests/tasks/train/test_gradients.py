@@ -36,8 +36,8 @@ def test_each_gradient_is_the_slope_of_the_loss(factor):
 def test_descent_lowers_the_loss_and_keeps_the_atoms_sound():
     settings, random = DEFAULT.settings.factors[1], np.random.default_rng(0)
     start, batch = untrained(settings, 1, random), Batch.of(lessons(1) * 4, settings, random)
-    arrays, _ = descend(start, settings, 1, lessons(1), 60, 0.02, random, fixed=["drawn"])
+    arrays, _ = descend(start, settings, 1, lessons(1), 60, 0.02, random)
     before, after = (gradients(Coder.of(settings, 1, each), each, batch)[0] for each in (start, arrays))
-    assert after < before - 0.05 and (arrays["drawn"] == start["drawn"]).all()
+    assert after < before - 0.05
     np.testing.assert_allclose(np.linalg.norm(arrays["atoms"], axis=(2, 3)), 1, atol=1e-5)
     assert abs(arrays["atoms"][:, 1:].mean(axis=(2, 3))).max() < 1e-6
