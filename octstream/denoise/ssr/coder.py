@@ -119,8 +119,9 @@ class Coder:
         work = Work(*(np.empty(shape, np.float32) for shape in (*shapes, (room, 2 * atoms))))
         state = Pursuit.room(room, 2, atoms, settings.sparsity)
         _code(
-            own, window, facts, listing, self.tables, settings.patch, self.upsample, settings.threshold**2, np.float32(strength**2),
-            1 if window is own else 2, keep, np.empty(_CHUNK, np.int64), work, state, result,
+            own, window, facts, listing, self.tables, settings.patch, self.upsample, settings.threshold**2,
+            np.float32(strength**2), 1 if window is own else 2, keep, np.empty(_CHUNK, np.int64), work, state,
+            result,
         )  # fmt: skip
         return listing, work, state
 

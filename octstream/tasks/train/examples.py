@@ -78,7 +78,7 @@ def contrast(noise: Noise) -> float:
 def _on_its_side(image: np.ndarray) -> bool:
     coarse = blur(image, 2.5, 2.5)[::3, ::3].astype(float)
     down, across = (np.square(np.diff(coarse, axis=axis)).mean() for axis in (0, 1))
-    return bool(across > 1.5 * down)
+    return bool(across > 3 * down)
 
 
 def speckled(average: Segmented, random: np.random.Generator) -> Example:
