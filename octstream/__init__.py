@@ -55,7 +55,7 @@ class _Measure(ModuleType):
     def __reduce__(self) -> tuple[Any, ...]:  # for a pool of processes
         return import_module, (self.__name__,)
 
-    __doc__ = property(lambda self: self.__wrapped__.__doc__)  # type: ignore[assignment]
+    __doc__ = property(lambda self: self.__wrapped__.__doc__)
 
 
 import_module("octstream.measure").__class__ = _Measure

@@ -33,7 +33,7 @@ def slice_figures(window: Window, anatomy: Anatomy, *, segmented: bool = True) -
         bscan.strips, rows, anatomy.boundaries, anatomy.confidence, tissue
     )
     seen = found >= _LEAST_FOUND
-    notes = {
+    notes: dict[str, Any] = {
         "signal_db": _LEAST_DB if blank else round(max(20 * math.log10(contrast / sigma), _LEAST_DB), 1),
         "contrast": None if blank or bscan.encoding.linear else float(f"{contrast:.3g}"),
         "retina_row": round(row, 1) if seen else None,

@@ -39,9 +39,11 @@ def unmeasured(scan: str | None, causes: Iterable[str] = ()) -> dict[str, Any]:
 def measured(volume: Volume, fovea: Sequence[float] | None = None) -> dict[str, Any]:
     """A value for each of KEYS."""
     acquisition, about = volume.acquisition, volume.about
-    row = unmeasured(about.get("scan")) | {"eye": acquisition.eye, "reasons": list(about.get("reasons") or ())}
+    row = unmeasured(about.get("scan"))
+    row |= {"eye": acquisition.eye, "reasons": list(about.get("reasons") or ())}
     row |= {key: about.get(key) for key in ("volume", "scan_id", "created", "verdict")}
-    causes = row["causes"]
+    causes: list[str] = []
+    row["causes"] = causes
     centre = None if fovea is None else _checked(fovea, volume)
     if about.get("state") == "open":
         causes.append("The scan is not finished")

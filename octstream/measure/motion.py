@@ -20,7 +20,7 @@ _NEARBY = 4  # pairs of slices on each side
 
 def packed(shadows: np.ndarray) -> str:
     """A byte for each strip, as text."""
-    return base64.b64encode(shadows).decode()
+    return base64.b64encode(shadows.tobytes()).decode()
 
 
 def displaced(shifts: list[float], thickness: float) -> bool:
