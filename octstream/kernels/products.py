@@ -12,10 +12,10 @@ _BATCH = 6  # patches at once: with 16 columns of weights, their sums fill the r
 def products(
     image: np.ndarray,
     starts: np.ndarray,
-    patch: tuple[int, int],
+    patch: tuple,
     weights: np.ndarray,
     bias: np.ndarray,
-    least: float,
+    least: float | np.float32,
     result: np.ndarray,
 ) -> None:
     """`result[n] = maximum(patch n, flattened, @ weights + bias, least)`. `weights` has a multiple of 16 columns.

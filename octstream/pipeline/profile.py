@@ -129,7 +129,7 @@ class Profile:
         if table["format"] == FORMAT:
             return cls(name, settings, packed)
         own, default = _unpacked(name, packed), _shipped("default").arrays
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for factor, each in settings.factors.items():
             source = default if isinstance(each, Learned) else own
             arrays |= {key: source[key] for key in array_shapes(factor, each) if key in source}

@@ -13,13 +13,14 @@ import numpy as np
 
 from octstream.kernels.jit import inline, kernel
 from octstream.kernels.plane import mirror, plane
-from octstream.kernels.simd import LANES, higher, load, lower, peek, splat, store, total
+from octstream.kernels.simd import LANES, higher, if_less, load, lower, peek, splat, store, total
 from octstream.prepare.bscan import BScan
 from octstream.prepare.noise import Noise, texture
 
 MIRRORED = 16, 32  # rows and columns of the margin that are filled: the largest patch
 _DARKEST, _BRIGHTEST = -3.5, 1.8  # departures are clipped to these, in σ, so that a true spot or edge gains little
 _PER_SKEWNESS, _LEAST_SKEWNESS, _MOST_SKEWNESS = 0.43, 0.15, 0.8
+_FLAT = 1e-8  # a squared departure under this is padding or clipping, which has no speckle to correct
 _VECTORS = 1500  # of 16 pixels, that are sampled
 
 
@@ -88,7 +89,7 @@ def _measure(image: np.ndarray, floor: float, scale: float, sigmas: np.ndarray) 
                 for x in range(0, departures.shape[1], LANES):
                     away = load(knots, (z, x)) - knot
                     weight, t = higher(1 - higher(away, 0 - away), 0), load(departures, (z, x)) * (1 / sigma)
-                    clipped = lower(higher(t, _DARKEST), -_DARKEST)
+                    weight, clipped = if_less(t * t, _FLAT, 0, weight), lower(higher(t, _DARKEST), -_DARKEST)
                     ones, squares = ones + weight, squares + weight * clipped * clipped
                     cubes, added = cubes + weight * clipped * clipped * clipped, added + weight * _squared(t)
             count = total(ones) + 1e-3
@@ -115,4 +116,5 @@ def _correct(image: np.ndarray, floor: float, scale: float, table: np.ndarray, r
                 unit += share * peek(steps, (0, knot))
                 multiple += share * peek(steps, (1, knot))
                 mean += share * peek(steps, (2, knot))
-            store(result, (z, x), value + multiple * _squared((value - level) * unit) - mean)
+            squared = _squared((value - level) * unit)
+            store(result, (z, x), value + if_less(squared, _FLAT, 0, multiple * squared - mean))

@@ -7,6 +7,7 @@ textures than any eye, at every scale and slope, and neighbours that share them 
 import io
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import SupportsInt
 
 import numpy as np
 from PIL import Image
@@ -31,7 +32,9 @@ class Scene:
 
 def scene(seed: int, depth: int = 224, width: int = 384) -> Scene:
     random = np.random.default_rng([seed, 31])
-    first, last = (0, 0) if random.random() < 0.5 else (-2, 2) if random.random() < 0.8 else (-random.integers(2), 2)
+    first, last = (
+        (0, 0) if random.random() < 0.5 else (-2, 2) if random.random() < 0.8 else (-int(random.integers(2)), 2)
+    )
     look = replace(Look.random(random, 1), blur_um=(_between(random, 1.8, 5), _between(random, 4, 16)))
     eye = Phantom.random(
         seed, slices=5, depth=depth, width=width, look=look, pattern="raster", depth_um=_between(random, 2.6, 7.5),
@@ -60,10 +63,10 @@ def _field(down: int, across: int) -> np.ndarray:
 
 
 def _fields(
-    random: np.random.Generator, shape: tuple[int, ...], down: int, across: int, likeness: float = 0.0
+    random: np.random.Generator, shape: tuple[int, ...], down: SupportsInt, across: SupportsInt, likeness: float = 0.0
 ) -> np.ndarray:
     """(slice, depth, A-scan) smooth noise of σ 1, of which each slice correlates so much with the one before."""
-    field, result = _field(down, min(max(across, 0), len(_SCALES) - 1)), np.empty(shape, np.float32)
+    field, result = _field(int(down), min(max(int(across), 0), len(_SCALES) - 1)), np.empty(shape, np.float32)
     for n in range(shape[0]):
         z, x = (np.arange(side) + random.integers(_SIDE) for side in shape[1:])
         fresh = field.take(z, 0, mode="wrap").take(x, 1, mode="wrap")

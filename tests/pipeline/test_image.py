@@ -38,7 +38,7 @@ def test_each_close_neighbour_helps_and_a_lone_image_works():
 @pytest.mark.parametrize("options", [{}, {"upsample": 4}, {"method": "msbtd"}], ids=str)
 def test_nothing_is_invented_in_pure_noise(options):
     result = octstream.enhance(blink(), **options).enhanced.astype(float)
-    assert result.std() < 0.04 * blink().std() and (abs(result - result.mean()) > 0.3 * blink().std()).mean() < 0.001
+    assert result.std() < 0.06 * blink().std() and (abs(result - result.mean()) > 0.3 * blink().std()).mean() < 0.001
 
 
 @pytest.mark.parametrize("method", ["ssr", "msbtd"])

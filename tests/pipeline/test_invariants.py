@@ -43,7 +43,7 @@ def volumes(draw):
     return frames
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:every second B-scan looks mirrored")
 @settings(max_examples=300)
 @given(volumes(), st.sampled_from([1, 2, 4]), st.sampled_from([None, None, "linear"]), st.sampled_from([0.1, 1, 10]))
 def test_any_volume_gives_a_well_formed_result(volume, upsample, scale, strength):

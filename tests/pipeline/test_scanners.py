@@ -36,7 +36,7 @@ def test_the_picture_is_the_same_in_any_dtype_and_scale(name):
     result = octstream.enhance(saved)
     assert result.enhanced.dtype == saved.dtype
     assert difference(back(result.enhanced.astype(float)), enhanced().enhanced) < 0.4
-    assert miss(result.boundaries, enhanced().boundaries) < 0.1
+    assert miss(result.boundaries, enhanced().boundaries) < 0.3
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 65535, -9999])

@@ -40,3 +40,9 @@ def test_symmetric_noise_is_left_alone_and_its_texture_is_told():
     assert_allclose(found.texture, 1, atol=0.08)
     down, across, _ = corrected(CLEAN, gaussian_filter(white, (1, 0))).texture
     assert down < 0.6 and across > 0.9
+
+
+def test_padding_is_not_corrected():
+    bscan = decode(np.pad(CLEAN + speckle(1), ((60, 0), (0, 0)), constant_values=9), Acquisition(scale="log"))
+    found = unskewed(bscan)
+    assert (found.image[:55] == found.plain[:55]).all() and abs((found.image - found.plain)[62:120].mean()) < 0.05

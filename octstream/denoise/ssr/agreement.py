@@ -43,7 +43,7 @@ def agreement(difference: np.ndarray, variance: np.ndarray, settings: Fusion) ->
     A lesion that only one of them shows is thus neither faded in its own slice nor copied into the other.
     """
     filters, passed = _filters(settings)
-    energy = blur(blur(difference, *filters[:2], _ENERGY, energy=2), *filters[2:], _SPREAD)
+    energy = blur(blur(difference, filters[0], filters[1], _ENERGY, energy=2), filters[2], filters[3], _SPREAD)
     excess = np.maximum(energy / (passed * variance[::2]) - settings.allowance**2, 0)
     weights = np.square(np.square(np.maximum(1 - excess * (0.25 / settings.tolerance**2), 0)))
     return weights.repeat(2, axis=0)[: len(difference)]

@@ -93,7 +93,13 @@ class Coder:
         atoms = atoms - atoms.mean(axis=2, keepdims=True) * (np.arange(settings.atoms) > 0)[:, None]  # exactly
         drawn = drawn * np.outer(*map(tapered, drawn.shape[2:])).astype(np.float32)
         drawn = np.pad(drawn, ((0, 0), (0, 0), (0, -drawn.shape[2] % 4), (0, -drawn.shape[3] % LANES)))
-        tables = atoms.mT, atoms @ atoms.mT, drawn, np.zeros(settings.atoms), *map(arrays.get, Tables._fields[4:])
+        tables = (
+            atoms.mT,
+            atoms @ atoms.mT,
+            drawn,
+            np.zeros(settings.atoms),
+            *(arrays[name] for name in Tables._fields[4:]),
+        )
         return cls(settings, upsample, Tables(*map(_aligned, tables)))
 
     def add_coded(
@@ -163,7 +169,12 @@ def _size(value: np.ndarray) -> np.ndarray:
 
 @inline
 def _layer(
-    inputs: np.ndarray, starts: np.ndarray, weights: np.ndarray, bias: np.ndarray, least: float, result: np.ndarray
+    inputs: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    bias: np.ndarray,
+    least: float | np.float32,
+    result: np.ndarray,
 ) -> None:
     for n in range(len(starts)):
         starts[n] = n * inputs.shape[1]
@@ -195,7 +206,7 @@ def _code(
     patch: tuple[int, int],
     upsample: int,
     least: float,
-    caution: float,
+    caution: np.float32,
     members: int,
     keep: bool,
     starts: np.ndarray,

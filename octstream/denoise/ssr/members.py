@@ -21,6 +21,7 @@ from octstream.prepare.window import Window
 
 _ROWS, _ONE = gaussian(1.4), gaussian(0.0)  # a neighbour is judged on a few rows of a strip
 _ODD, _FOREIGN = 3.3, 5.2  # σ by which it departs from the window, when it begins to count less and counts for nothing
+_HEAVIEST = 1.3  # of a neighbour that is an average of repeats: it is cleaner, but still another place
 
 _MEAN = Scratch()
 
@@ -57,13 +58,21 @@ def _mean(window: Window, slices: Mapping[int, Unskewed], settings: Learned) -> 
     matches = window.trusted
     if not matches:
         return own, 1.0
-    weights = np.array([found.weight * settings.falloff ** abs(at) for at, found in matches.items()])
+    weights = np.array([min(found.weight, _HEAVIEST) * settings.falloff ** abs(at) for at, found in matches.items()])
     total, mean = 1 + weights.sum(), plane(own.shape, _MEAN)
     offset = weights @ [found.offset for found in matches.values()] / total
     # Always four, so that the kernel is compiled once: it reads only those that have shifts.
     images = (*(slices[at].image for at in matches), own, own, own)[:4]
     shifts = np.stack([found.shifts for found in matches.values()])
-    _average(own, images, shifts, window.own.bscan.strip_width, np.float32([1, *weights] / total), offset, mean)
+    _average(
+        own,
+        images,
+        shifts,
+        window.own.bscan.strip_width,
+        (np.append(1, weights) / total).astype(np.float32),
+        offset,
+        mean,
+    )
     bscan = window.own.bscan
     unit = 1 / (bscan.noise.typical * math.sqrt(_ROWS @ _ROWS / bscan.strip_width))
     for weight, (at, found) in zip(weights / total, matches.items(), strict=True):

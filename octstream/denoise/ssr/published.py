@@ -75,7 +75,8 @@ class PublishedSsr:
         labels = labels_of(find_anatomy(self._segmenter, Window.alone(position)), position.bscan)
         sigma = _sigma(position.bscan)
         with stage("search"):
-            image, variance, layers, needed = map(as_plane, (position.bscan.image, sigma**2, labels, sigma > 0))
+            image: np.ndarray = as_plane(position.bscan.image)
+            variance, layers, needed = map(as_plane, (sigma**2, labels, sigma > 0))
             for each in self._settings.search:
                 image = nonlocal_average(image, variance, layers, needed, each, self._strength)
         return image

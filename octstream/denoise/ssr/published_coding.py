@@ -7,7 +7,7 @@ import numpy as np
 from octstream.denoise.cells import sine_taper
 from octstream.denoise.settings import Coding
 from octstream.denoise.ssr.pursuit import Pursuit, draw, pursue
-from octstream.kernels.jit import bare
+from octstream.kernels.jit import bare, variable
 from octstream.kernels.plane import mirror
 from octstream.kernels.products import products
 from octstream.kernels.simd import LANES, peek
@@ -117,7 +117,7 @@ def _code(
                     state.chosen[n, 0] = _nearest(state, n, dark_energies, peek(sigma, (z, x)))
                     state.fused[n, 0] = peek(sigma, (z, x))
             if not sampled:
-                pursue(state, np.int64(0), run, gram[region], 0.0, (0, 1, 2, 3, 4))
+                pursue(state, variable(0), run, gram[region], 0.0, (0, 1, 2, 3, 4))
             for n in range(run):
                 draw(state, n, synthesis[region], one, top, (starts[n] - top * pitch) * upsample, result)
 

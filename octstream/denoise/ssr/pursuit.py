@@ -101,7 +101,9 @@ def pursue(state: Pursuit, first: int, last: int, gram: np.ndarray, least: float
 
 
 @bare
-def draw(state: Pursuit, n: int, drawn: np.ndarray, gain: float, top: int, left: int, result: np.ndarray) -> None:
+def draw(
+    state: Pursuit, n: int, drawn: np.ndarray, gain: float | np.float32, top: int, left: int, result: np.ndarray
+) -> None:
     """Add `gain` times patch n's fused code of the (atom, row, column) atoms to a plane. Rows come in fours."""
     for x in range(0, drawn.shape[2], LANES):
         for z in range(0, drawn.shape[1], 4):

@@ -35,7 +35,7 @@ def adapt(
     count = min(max(steps // _STEPS_PER_LESSON, 4), _MOST_LESSONS)
     shares = np.diff(np.linspace(0, count, len(examples) + 1).round().astype(int))
     made = []
-    for index in progress(np.flatnonzero(shares), np.count_nonzero(shares), "B-scan"):
+    for index in progress(np.flatnonzero(shares), int(np.count_nonzero(shares)), "B-scan"):
         example, random = examples[index], np.random.default_rng([seed, index])
         made += [_lessons(example, settings, random) for _ in range(shares[index])]
     for factor in settings:
@@ -84,4 +84,4 @@ def _lessons(
         frames = Speckle.white(random).added(slices, random)[0]
     clean, labels = np.where(usable > 0.99, clean, np.float32("nan")), tile(example.labels)[::step, ::step]
     windows = {factor: window_of(frames, own, factor) for factor in settings}
-    return {factor: each and lesson(each, clean, labels, settings[factor], factor) for factor, each in windows.items()}
+    return {n: lesson(each, clean, labels, settings[n], n) if each else None for n, each in windows.items()}

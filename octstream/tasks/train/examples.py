@@ -137,7 +137,7 @@ def paired(
     return (
         Example(clean, window[at], labels, usable, window, at)
         if skipped == 1
-        else Example(clean, *window, labels, usable)
+        else Example(clean, window[0], labels, usable)
     )
 
 

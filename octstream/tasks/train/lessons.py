@@ -86,8 +86,10 @@ def simulated(seed: int, settings: Mapping[int, Learned]) -> dict[int, Lesson | 
     lessons: dict[int, Lesson | None] = {}
     for factor, each in settings.items():
         window = window_of(noisy, drawn_scene.own, factor)
-        labels = window and labelled(window, boundaries.astype(np.float32), factor)
-        lessons[factor] = window and lesson(window, clean[drawn_scene.own], labels, each, factor, weights)  # type: ignore[arg-type]
+        lessons[factor] = None
+        if window:
+            labels = labelled(window, boundaries.astype(np.float32), factor)
+            lessons[factor] = lesson(window, clean[drawn_scene.own], labels, each, factor, weights)
     return lessons
 
 

@@ -75,7 +75,7 @@ def write_profile(
     description = f"Trained with seed {seed}. Averaged B-scans: {len(averages)}; paired: {pairs}; corrected: {drawn}."
     settings = settings.model_copy(update={"description": description})
     with whole(folder, overwrite=overwrite, holds=FILES) as place:
-        examples, arrays = Examples(averages, seed), {}
+        examples, arrays = Examples(averages, seed), dict[str, np.ndarray]()
         if published := {factor: each for factor, each in settings.factors.items() if isinstance(each, Published)}:
             arrays |= train(examples, published, seed, threads, progress)
         if learned := {factor: each for factor, each in settings.factors.items() if isinstance(each, Learned)}:

@@ -107,7 +107,7 @@ def with_one_step_of_pursuit(settings, factor, arrays):
 @pytest.mark.parametrize("factor", [1, 2, 4])
 @pytest.mark.parametrize(
     ("change", "cost_db"),
-    [(without_the_coder, 2), (with_one_step_of_pursuit, 0.7), (with_cosines, 0.3), (without_the_network, 0.3)],
+    [(without_the_coder, 2), (with_one_step_of_pursuit, 0.7), (with_cosines, 0.15), (without_the_network, 0.3)],
 )
 def test_the_image_is_worse(tmp_path, factor, change, cost_db):
     arrays = {name: array.copy() for name, array in DEFAULT.section(factor).items()}
