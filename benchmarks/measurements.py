@@ -55,7 +55,9 @@ def accuracy():
 
 
 def show(name, work, number=1):
-    print(f"  {name:<28}{1000 * min(timeit.repeat(work, number=number, repeat=3 * number)) / number:10.3f} ms", flush=True)
+    print(
+        f"  {name:<28}{1000 * min(timeit.repeat(work, number=number, repeat=3 * number)) / number:10.3f} ms", flush=True
+    )
 
 
 def speed():

@@ -10,6 +10,7 @@ from octstream.kernels.stages import stage
 from octstream.prepare.bscan import encode
 from octstream.prepare.window import Window
 from octstream.segment.labels import labelled
+from octstream.segment.pooling import steadied
 from octstream.segment.protocol import Reduced, Segmentation, Segmenter, SegmenterError
 
 
@@ -31,7 +32,7 @@ def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Ana
         frame = bscan.frame
         if window.own.average.frames > 1:
             frame = encode(as_plane(bscan.image), bscan, dtype=np.dtype(np.float32))
-        small = Reduced(bscan.image, window.pooled, bscan.strip_width, bscan.encoding.binning, bscan.encoding.linear)
+        small = Reduced(bscan.image, steadied(window), bscan.strip_width, bscan.encoding.binning, bscan.encoding.linear)
         try:
             found = segmenter.segment(frame, small)
         except SegmenterError as error:

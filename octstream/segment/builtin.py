@@ -12,6 +12,7 @@ from octstream.segment.sampling import unsheared
 from octstream.segment.tracer import trace
 
 _LEAST_SHARE = 0.06  # of the boundaries that must be found for any to be reported
+_LEAST_ODDS = -0.7  # a chance of a third: the overlap with the truth is greatest at half its own value
 
 
 class BuiltIn:
@@ -75,14 +76,14 @@ def _widen(
 def _fill(
     odds: np.ndarray, rows: np.ndarray, first: np.ndarray, step: float, places: np.ndarray, fluid: np.ndarray
 ) -> None:
-    """Label the pixels at which a kind of fluid is likelier than not, where there is a retina."""
+    """Label the pixels at which a kind of fluid is likely enough, where there is a retina."""
     count, depth = len(first), odds.shape[2] - 1
     for kind in range(len(odds)):
         tops, bottoms = np.full(count, depth), np.zeros(count, np.int64)
         for s in range(count):
             if not (np.isnan(rows[0, s]) and np.isnan(rows[7, s])):
                 for z in range(depth):
-                    if odds[kind, s, z] > 0:
+                    if odds[kind, s, z] > _LEAST_ODDS:
                         tops[s], bottoms[s] = min(tops[s], z), z + 1
         for x in range(len(places)):
             left, share = _between(min(max(places[x], 0.0), count - 1.0), count)
@@ -95,5 +96,5 @@ def _fill(
                 z, down = _between(min(max((row + 0.5 - origin) / step - 0.5, 0.0), depth - 1.0), depth)
                 upper = odds[kind, left, z] + share * (odds[kind, left + 1, z] - odds[kind, left, z])
                 lower = odds[kind, left, z + 1] + share * (odds[kind, left + 1, z + 1] - odds[kind, left, z + 1])
-                if upper + down * (lower - upper) > 0:
+                if upper + down * (lower - upper) > _LEAST_ODDS:
                     fluid[row, x] = kind + 1

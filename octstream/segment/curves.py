@@ -11,7 +11,7 @@ from octstream.kernels.simd import LANES, higher, load, store
 
 _LEAST = -9.0  # no row costs more than this, so one column cannot drag a path away
 _STIFFNESS, _STEEPEST = 0.04, 16.0
-_NEAR = 5  # rows either side of the path whose probabilities place the curve
+_NEAR = 12  # rows either side of the path whose probabilities place the curve
 
 
 @kernel

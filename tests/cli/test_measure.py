@@ -40,7 +40,15 @@ def test_a_tree_gives_a_row_for_each_eye(run):
     assert (unsided["retina_c_um"], unsided["retina_n1_um"]) == (whole["retina_c_um"], "")
     assert broken["causes"] and broken["retina_c_um"] == old["retina_c_um"] == "" and "no confidence" in old["causes"]
 
-    run("measure", "study/9/*.zarr", "sided.csv", "--eye", "os", "--fovea", f"{whole['fovea_slice']},{whole['fovea_ascan']}")
+    run(
+        "measure",
+        "study/9/*.zarr",
+        "sided.csv",
+        "--eye",
+        "os",
+        "--fovea",
+        f"{whole['fovea_slice']},{whole['fovea_ascan']}",
+    )
     assert float(table("sided.csv")[0]["nfl_n2_um"]) == pytest.approx(expected["nfl_n2_um"], abs=0.2)
     for arguments, cause in [
         (("study", "out.csv"), "already exists"),
