@@ -23,7 +23,7 @@ Row = dict[str, Any]
 
 
 def stores_in(inputs: Sequence[Path]) -> list[Path]:
-    """Each input that is a store, those under each that is a folder, and likewise of a pattern. None is listed twice."""
+    """Each input that is a store, those under each folder, and those that a pattern matches. None is listed twice."""
     stores: dict[Path, Path] = {}
     for path in (match for given in inputs for match in ([given] if given.exists() else matching(given))):
         if path.is_dir() and not is_store(path):
