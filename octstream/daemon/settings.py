@@ -29,19 +29,19 @@ class Settings(BaseModel):
     http: str = defaults.HTTP
     store: Path = defaults.STORE
     profile: str = defaults.PROFILE
-    method: Annotated[Literal["ssr", "msbtd"], BeforeValidator(str.lower)] = defaults.METHOD
-    strength: float | None = Field(None, gt=0)
+    method: Annotated[Literal["ssr", "msbtd"], BeforeValidator(str.lower)] = defaults.METHOD  # type: ignore[assignment]
+    strength: float | None = Field(default=None, gt=0)
     reference: Path | None = None
     segmenter: str | None = None
-    segmenter_timeout: float | None = Field(None, gt=0)
-    idle: float = Field(defaults.IDLE, gt=0)
-    threads: int | None = Field(None, ge=1, le=1024)
+    segmenter_timeout: float | None = Field(default=None, gt=0)
+    idle: float = Field(default=defaults.IDLE, gt=0)
+    threads: int | None = Field(default=None, ge=1, le=1024)
     pull: bool = False
     keys: Path | None = None
     plain_source: bool = False
     token_file: FilePath | None = None
     allow_host: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_words)] = ()
-    warn_free_gb: float = Field(defaults.WARN_FREE_GB, ge=0)
+    warn_free_gb: float = Field(default=defaults.WARN_FREE_GB, ge=0)
 
     @field_validator("store")
     @classmethod

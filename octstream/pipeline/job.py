@@ -1,6 +1,7 @@
 """Enhance the slices of one volume, in any order and from any thread."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from octstream.kernels.stages import stage
 from octstream.measure.figures import slice_figures
@@ -45,7 +46,7 @@ class Job:
             notes |= slice_figures(window, anatomy, segmented="segmenter_failed" not in notes)
         with stage("encode"):
             enhanced = encode(image, window.own.bscan, self._upsample)
-        return Slice(enhanced=enhanced, **vars(anatomy) | {"notes": notes})
+        return Slice(enhanced=enhanced, **vars(replace(anatomy, notes=notes)))
 
     def release(self) -> None:
         """Drop the caches, which hold about a dozen frames as floats, or a few dictionaries."""

@@ -186,5 +186,5 @@ def _spread(image: np.ndarray, step: int, lags: np.ndarray) -> np.ndarray:
                 upper = peek(image, (z, x)) - peek(image, (z, x + dx))
                 size = abs(upper - peek(image, (z + dz, x)) + peek(image, (z + dz, x + dx)))
                 spread[n] += math.sqrt(size) if np.isfinite(size) else 0.0  # the root tames edges
-            count += size > 0  # at the longest lag; what stands in for padding has none
+            count += int(size > 0)  # at the longest lag; what stands in for padding has none
     return (spread / max(count, 1)) ** 2

@@ -55,7 +55,9 @@ class SegmenterError(Exception):
 class Segmenter(Protocol):
     """Any thread may call it, and equal arguments must give equal results."""
 
-    name: str  # what a store records of it
+    @property
+    def name(self) -> str:
+        """What a store records of it."""
 
     def segment(self, frame: np.ndarray, reduced: Reduced) -> Segmentation:
         """`frame` is the slice on the scanner's scale: its one frame, or the average of its repeats.

@@ -43,7 +43,7 @@ class Eye:
         grain = [(8 * across, 3.5 * deep), (draw(15, 45), draw(6, 14)), (draw(20, 70, 35), draw(9, 26, 14)), (20, 20)]
         softness = np.zeros(shape)
         softness[[band.GCL, band.IPL, band.INL, band.OPL]] = [[draw(0, most, 0)] for most in (10, 25, 16, 14)]
-        softness[[band.ONL, band.CHOROID, band.SCLERA, band.ORBIT]] = [[draw(0, 24, 0)], [15], [draw(15, 80)], [90]]
+        softness[[band.ONL, band.CHOROID, band.SCLERA, band.ORBIT]] = np.c_[[draw(0, 24, 0), 15, draw(15, 80), 90]]
         blotches = np.full(shape, draw(0, 1.1, 0.2))
         blotches[[band.VITREOUS, band.NFL, band.CAPILLARIS, band.CHOROID]] += [[draw(0, 1.6, 0)] for _ in range(4)]
         origins = draw.generator.uniform(0, SIDE, (4, 3))

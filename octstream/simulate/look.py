@@ -74,7 +74,7 @@ class Look:
         """Draw the additions over the image, and return where they hide it."""
         (depth, width), uniform = image.shape, random.uniform
         hidden, bright = np.zeros(image.shape, bool), min(self.white, 255)
-        z, x = np.ogrid[0 : 1 : depth * 1j, 0 : 1 : width * 1j]  # type: ignore[misc]
+        z, x = np.ogrid[0 : 1 : depth * 1j, 0 : 1 : width * 1j]
         if self.icon:
             left, top, side = uniform(0.02, 0.06), uniform(0.7, 0.8), uniform(0.1, 0.16)
             rows, columns = (np.array([top, top + side / 2, top + side]) * depth).astype(int), [left, left + 0.1]
@@ -93,7 +93,7 @@ class Look:
 
 def fundus(shape: tuple[int, int], random: np.random.Generator) -> np.ndarray:
     """An infrared picture of the back of the eye: mottled, dimmer at its edges, and crossed by dark vessels."""
-    z, x = np.ogrid[-1 : 1 : shape[0] * 1j, -1 : 1 : shape[1] * 1j]  # type: ignore[misc]
+    z, x = np.ogrid[-1 : 1 : shape[0] * 1j, -1 : 1 : shape[1] * 1j]
     uniform, mottle = random.uniform, gaussian_filter(random.standard_normal(shape, np.float32), random.uniform(0.6, 3))
     image = uniform(130, 220) - uniform(0, 45) * (z * z + x * x) + uniform(2, 12) * mottle / mottle.std()
     for _ in range(random.integers(3, 9)):

@@ -25,7 +25,7 @@ def not_retina(kind: str, shape: tuple[int, int], look: Look, random: np.random.
     thickness, levels = np.zeros((len(BANDS), width)), np.full((len(BANDS), width), DARKEST)
     waves = fields(random, x, y, uniform(300, 3000), *[uniform(200, 2000)] * 8)
     surface = uniform(0.05, 0.5) * depth * step + uniform(-0.05, 0.05) * x + uniform(0, 1) ** 2 * 50 * waves[0]
-    count = {"skin": random.integers(1, 4), "slabs": random.integers(2, 9), "cornea": 3, "blink": 0}[kind]
+    count = {"skin": int(random.integers(1, 4)), "slabs": int(random.integers(2, 9)), "cornea": 3, "blink": 0}[kind]
     for n in range(count):
         alternate = (-1) ** n * uniform(0, 8) * (kind == "slabs")
         thickness[band.NFL + n] = 10 * 18 ** uniform(0, 1) * np.exp(waves[1 + n] * 0.2 * (kind == "skin"))

@@ -32,6 +32,10 @@ class Custom:
     A callable runs in this process. A model that is named runs in a child, which is started again if it ends.
     """
 
+    name: str
+    _timeout: float
+    _folder: str
+
     def __init__(self, model: Named, timeout: float | None = None) -> None:
         """Load the model, or raise InputError."""
         timeout = TIMEOUT_S if timeout is None else timeout

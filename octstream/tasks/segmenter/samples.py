@@ -64,7 +64,7 @@ def _picture(
             -(((depths - random.choice(depths[:, 0])) / random.uniform(4, 15)) ** 2)
         )
     if random.random() < 0.2:  # A-scans that differ in gain, and a background that is not level
-        clean += random.normal(0, random.uniform(0, 3), clean.shape[1]).astype(np.float32)
+        clean += np.asarray(random.normal(0, random.uniform(0, 3), clean.shape[1])).astype(np.float32)
         clean += np.linspace(0, random.normal(0, 8), rows, dtype=np.float32)[:, None]
     return eye.look.noisy(clean, random), fluid, depths
 
@@ -130,7 +130,10 @@ def bands(seed: int) -> list[Sample]:
 
 def _band(eye: Phantom, section: Section, random: np.random.Generator) -> Sample:
     uniform, chance, depths = random.uniform, random.random, section.boundaries()
-    step, lean = BAND_UM * float(np.exp(random.normal(0, 0.15))), np.linspace(*section.floor[[0, -1]], _COLUMNS)
+    step, lean = (
+        BAND_UM * float(np.exp(random.normal(0, 0.15))),
+        np.linspace(section.floor[0], section.floor[-1], _COLUMNS),
+    )
     guide = section.floor - uniform(0, 1) ** 2 * section.thickness[band.SUB_RPE] - lean
     guide = lean + gaussian_filter1d(guide, uniform(1.5, 4), mode="nearest")
     guide += uniform(0, 1) ** 2 * 28 * fields(random, section.x, section.y, eye.field_um * uniform(0.06, 0.4))[0]

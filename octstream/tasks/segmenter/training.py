@@ -95,8 +95,8 @@ def train(name: str, steps: int, checkpoint: Path | None = None, report: Callabl
         network.load_state_dict(weights)
     for step, batch in zip(range(done, steps), batches(course.draw, BATCH, done * BATCH), strict=False):
         image, rows, extra = map(torch.from_numpy, batch)
-        packed = network(image[:, None].contiguous(memory_format=torch.channels_last))
-        loss = course.loss(*network.unpack(packed), rows, extra)
+        scores, maps = network.unpack(network(image[:, None].contiguous(memory_format=torch.channels_last)))
+        loss = course.loss(scores, maps, rows, extra)
         network.zero_grad()
         loss.backward()
         for optimiser, rate in optimisers.items():
