@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Run the tests of the daemon, the commands and the store on Python for Windows, under Wine, from the base install.
-# It needs Wine and micromamba. Arguments go to pytest, in place of the usual tests.
+# It needs Wine, micromamba and binutils. Arguments go to pytest, in place of the usual tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 here=$PWD/build/wine pip=("${PYTHON:-.venv/bin/python}" -m pip --quiet --disable-pip-version-check)
 
-for tool in wine micromamba; do
+for tool in wine micromamba ld; do
     command -v $tool >/dev/null || { echo "$tool is not installed: see docs/service.md" >&2; exit 2; }
 done
 [ -e "$here/python/python.exe" ] ||
@@ -30,9 +30,15 @@ export WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_
 export WINEPREFIX=$here/prefix WINEDEBUG=-all PATIENCE_S=${PATIENCE_S:-600}
 export WINEPATH="Z:$here/python;Z:$here/python/Library/bin" NUMBA_CACHE_DIR=Z:$here/kernels
 wine winecfg -v win10
+random=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+if [ ! -e "$random" ]; then
+    # Code in Rust, such as pydantic's, needs this DLL. Wine 8 lacks it, but has its one function under an older name.
+    printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >random.def
+    ld -m i386pep --shared --entry 0 random.def -o "$random"
+fi
 if (($# == 0)); then
     rm -rf "$here/kernels"  # so that the first test is of a first start
     set -- tests/wire/test_keys.py tests/daemon/test_{service,crashes,aiming,threads}.py tests/store tests/formats \
         tests/cli/test_{serve,enhance,batch,replay,measure}.py tests/files/test_outputs.py tests/segment/custom
 fi
-wine "$here/python/python.exe" -u -m pytest -v --tb=short "$@" </dev/null 2>&1 | cat
+wine "$here/python/python.exe" -u -m pytest -v --tb=short --durations=5 "$@" </dev/null 2>&1 | cat
