@@ -27,7 +27,8 @@ cp -r pyproject.toml deploy docs tests "$here/run"
 cd "$here/run"
 # Microsoft's own C runtime; no .NET, browser or debugger; and no WMI, whose use by Python crashes Wine 8.
 export WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;mscoree,mshtml,winedbg.exe,wbemprox="
-export WINEPREFIX=$here/prefix WINEDEBUG=-all PATIENCE_S=${PATIENCE_S:-600}
+export WINEPREFIX=$here/prefix WINEDEBUG=-all PATIENCE_S=${PATIENCE_S:-300}
+unset PYTHONDONTWRITEBYTECODE
 export WINEPATH="Z:$here/python;Z:$here/python/Library/bin" NUMBA_CACHE_DIR=Z:$here/kernels
 wine winecfg -v win10
 random=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
@@ -36,9 +37,14 @@ if [ ! -e "$random" ]; then
     printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >random.def
     ld -m i386pep --shared --entry 0 random.def -o "$random"
 fi
+# Wine 8 also lacks CopyFile2, which shutil can do without.
+echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' >"$here/python/Lib/site-packages/wine.pth"
+
+python() { timeout 1h wine "$here/python/python.exe" -u "$@" </dev/null 2>&1 | cat; }
 if (($# == 0)); then
-    rm -rf "$here/kernels"  # so that the first test is of a first start
+    rm -rf "$here/kernels"  # a first start, which compiles them
+    python -m octstream demo --once --slices 4
     set -- tests/wire/test_keys.py tests/daemon/test_{service,crashes,aiming,threads}.py tests/store tests/formats \
         tests/cli/test_{serve,enhance,batch,replay,measure}.py tests/files/test_outputs.py tests/segment/custom
 fi
-wine "$here/python/python.exe" -u -m pytest -v --tb=short --durations=5 "$@" </dev/null 2>&1 | cat
+python -m pytest -v --tb=short --durations=5 "$@"
