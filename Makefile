@@ -3,16 +3,11 @@ BIN := .venv/bin
 
 .PHONY: setup demo test lint wine
 
-setup: .venv/installed .venv/kernels
+setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
-
-# numba's cache misses an edit to a function that a kernel takes from another file.
-.venv/kernels: $(shell grep -rlE --include='*.py' '^@(kernel|bare|inline|intrinsic)' octstream) | .venv/installed
-	find octstream -name '*.nb[ic]' -delete
 	touch $@
 
 demo: setup

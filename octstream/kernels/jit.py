@@ -1,14 +1,18 @@
 """The one place that sets how kernels are compiled."""
 
+import hashlib
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core import event
+
+from octstream import __version__
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,15 +35,31 @@ def can_cache() -> bool:
     return True
 
 
+@cache
+def _stamp() -> bytes:
+    """Of the release, and of every file that a kernel can take a function or a constant from."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256(__version__.encode())
+    for file in sorted(package.rglob("*.py")):
+        if b"kernels.jit import" in (source := file.read_bytes()) or file.parent.name in ("kernels", "model"):
+            digest.update(source)
+    return digest.digest()
+
+
+def _cached(function: F, **options: Any) -> F:
+    compiled: Any = numba.njit(cache=can_cache(), **_OPTIONS, **options)(function)
+    with suppress(AttributeError):  # by itself numba notices only a change to the kernel's own file
+        compiled._cache._cache_file._source_stamp = compiled._cache._cache_file._source_stamp, _stamp()
+    return compiled
+
+
 def kernel(function: F) -> F:
     """Compile on first use, and keep the machine code on disk."""
-    return numba.njit(cache=can_cache(), **_OPTIONS)(function)
+    return _cached(function)
 
 
 def bare(function: F) -> F:
     """A kernel that makes no array, and so needs none of the atomic reference counts that each view would cost."""
-    options: dict[str, Any] = _OPTIONS | {"_nrt": False}
-    return numba.njit(cache=can_cache(), **options)(function)
+    return _cached(function, _nrt=False)
 
 
 def inline(function: F) -> F:

@@ -18,3 +18,16 @@ def test_kernels_run_where_nothing_can_be_written(tmp_path):
     env = os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
     done = subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.stdout == "(2, 3)\n" and "Set NUMBA_CACHE_DIR" in done.stderr
+
+
+def test_an_edit_to_another_file_reaches_a_cached_kernel(tmp_path):
+    package = tmp_path / "octstream"
+    shutil.copytree(Path(octstream.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    start = "from octstream.kernels.jit import inline, kernel\n"
+    (package / "outer.py").write_text(f"{start}from octstream.inner import step\nrun = kernel(lambda: step())")
+    program = "from octstream.outer import run; print(run(), len(run.stats.cache_hits))"
+    printed = []
+    for value in (1, 1, 22):
+        (package / "inner.py").write_text(f"{start}step = inline(lambda: {value})")
+        printed.append(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split())
+    assert printed == [["1", "0"], ["1", "1"], ["22", "0"]]
