@@ -74,7 +74,7 @@ class Daemon:
         self.options, self.env = [str(option) for option in options], env or {}
         self.store, self.log = folder / "scans", folder / "log"
         self.source, self.publish = source or f"tcp://{free_address()}", f"tcp://{free_address()}"
-        self.http, self.heard, self.process = free_address(), [], None
+        self.http, self.heard, self._early, self.process = free_address(), [], [], None
         self.context = zmq.Context()
         self.scanner = self.subscriber = None
         if scanner and not source:
@@ -122,7 +122,10 @@ class Daemon:
         if self.scanner:
             wait_for(lambda: self.scanner.poll(20) and self.scanner.recv() == b"\x01")
         if self.subscriber:
+            before = len(self.heard)
             self.status(healthy=True)
+            # A resumed volume may be finished before that status.
+            self._early = [header for header in self.heard[before:] if header["type"] == "volume"]
 
     def kill(self):
         if self.process and self.process.poll() is None:
@@ -173,6 +176,10 @@ class Daemon:
 
     def until(self, kind, **fields):
         """The header of the next such message, with its other parts as "parts". `heard` keeps all that went by."""
+        for header in self._early if kind == "volume" else ():
+            if header.items() >= fields.items():
+                self._early.remove(header)
+                return header
         deadline = time.monotonic() + PATIENCE_S
         while self.check_alive():
             assert time.monotonic() < deadline, f"no {kind} message with {fields}"

@@ -194,6 +194,8 @@ def test_patients_of_one_name_through_stalls_restarts_losses_and_moves(tmp_path,
                 heard.append(message)
         sender.play("last", [frame(99, 0)])
         heard.extend(iter(lambda: each if (each := subscriber.receive(60)).volume != "last" else None, None))
+        left = {path.name for path in daemon.store.glob("*.zarr")}  # how many were moved unfinished is chance
+        wait_for(lambda: left <= {entry["path"] for entry, _ in read_journal(daemon.store, 0)})
         wait_for(lambda: daemon.get("/healthz")[0] == 200)
         assert daemon.stop() == 0
 
@@ -208,4 +210,4 @@ def test_patients_of_one_name_through_stalls_restarts_losses_and_moves(tmp_path,
     slices = [message for message in heard if isinstance(message, SliceMessage)]
     assert len(slices) > 50 and all(message.enhanced[1, 0] == owners[message.uid] for message in slices)
     entries = [entry for entry, _ in read_journal(daemon.store, 0)]
-    assert len({entry["path"] for entry in entries}) == len({entry["uid"] for entry in entries}) > 10
+    assert len({entry["path"] for entry in entries}) == len({entry["uid"] for entry in entries}) >= len(left) > 1

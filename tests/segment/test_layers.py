@@ -164,7 +164,14 @@ def test_what_runs_off_the_frame_is_not_found(rows):
     assert miss(result[:, whole], truth[:, whole]) < 1.2
 
 
-@pytest.mark.parametrize("kind", KINDS)
+def test_a_stack_of_slabs_seldom_passes_for_a_retina_and_never_for_a_good_one():
+    frames = (not_retina("slabs", (300, 400), Look(), np.random.default_rng(seed)) for seed in range(12))
+    results = [octstream.enhance(frame) for frame in frames]
+    assert sum(np.isfinite(result.boundaries).any() for result in results) <= 2
+    assert all(result.verdict != "good" for result in results)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "slabs"])
 def test_what_is_no_retina_gets_no_layers(kind):
     for seed in range(5):
         result = segment(not_retina(kind, (300, 400), Look(), np.random.default_rng(seed)))

@@ -43,11 +43,12 @@ class Ssr:
         # The furthest first: the thread on the slice before this one is at work on the others.
         slices = {at: self._slice(each) for at, each in sorted({0: window.own, **window.neighbours}.items())[::-1]}
         found = members(window, slices, labels_of(anatomy, bscan), way, coder.settings, self._strength)
+        strength = self._strength * window.own.average.strength_factor
         with stage("code"):
             (depth, width), (rows, columns) = bscan.image.shape, coder.settings.cell
             result = plane((depth, width * coder.upsample), _RESULT)
             upright = drawn(found.levels, (rows, columns * coder.upsample), result[::way])
-            coder.add_coded(found.own, found.window, found.regions, found.facts, upright, self._strength)
+            coder.add_coded(found.own, found.window, found.regions, found.facts, upright, strength)
         return result, {}
 
     def release(self) -> None:
