@@ -68,7 +68,7 @@ def main(seconds, rate, shape):
             daemon.resume()
             print(f"send to slice:       {spread(latencies)}; {len(latencies):,} of {count:,} frames served")
             print("memory, MB:         ", *(f"{part.max():.0f}" for part in np.array_split(megabytes, 5) if len(part)))
-            print(f"new files:           {sum(path not in before for path in Path(folder).rglob('*'))}")
+            print(f"new files:           {[path.name for path in Path(folder).rglob('*') if path not in before]}")
         finally:
             daemon.kill()
             daemon.wait()

@@ -5,8 +5,6 @@ import timeit
 import numba
 import numpy as np
 
-from octstream.denoise.msbtd.method import SEARCH
-from octstream.denoise.search import nonlocal_average
 from octstream.denoise.ssr.coder import FACTS, SHARE, SIGMA
 from octstream.kernels.plane import Scratch, as_plane, blur, mirror
 from octstream.kernels.simd import LANES, load, splat, store, total
@@ -41,7 +39,7 @@ def copy(source, target):
 def main():
     random = np.random.default_rng(0)
     planes, ones = as_plane(random.normal(size=(3, *SHAPE))), as_plane(np.ones((1, *SHAPE)))
-    image, one, profile = planes[0], ones[0], Profile.load("default")
+    image, _, profile = planes[0], ones[0], Profile.load("default")
     sources, targets = as_plane(np.ones((2, 4 * SHAPE[0], SHAPE[1])))
     operations = 10 * 100_000 / seconds(lambda: multiply_add(100_000, 0.5))
     moves = 2 * 4 * VECTORS / seconds(lambda: copy(sources, targets))
@@ -63,7 +61,6 @@ def main():
             products * regions.size / image.size,
             4,
         ),
-        "MSBTD's search": (lambda: nonlocal_average(image, one, one, one, SEARCH, 1.0, scratch), 72 * (2 * 12 + 40), 8),
         "blur, 7 by 7 taps": (lambda: blur(image, 1.2, 1.2, scratch), 14, 2),
     }
     for name, (work, needed, touched) in kernels.items():

@@ -155,6 +155,6 @@ def _binning(image: np.ndarray) -> tuple[int, int]:
     )
     if (rows, columns) != (1, 1):
         noise = noises.measure(binned(image, (rows, columns)))
-        if noise.sigmas[0] < 0.07 * (noise.peak - noise.floor):
+        if noise.sigmas[0] < (0.045 if noise.typical > 0.13 * noise.span else 0.07) * noise.span:
             return 1, 1  # too clean to tell speckle from texture
     return rows, columns

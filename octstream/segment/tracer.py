@@ -1,5 +1,6 @@
 """The second look, at the band that holds the retina: its eight boundaries, how sure each is, and its fluid."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ _ABOVE, _BELOW = 60 / BAND_UM, 90 / BAND_UM  # the least room on either side of 
 _MOST_ROWS = 320
 _WITHIN = 15 / BAND_UM  # what `confidence` is about
 _ORDER = (7, 0, 5, 6, 1, 4, 2, 3)  # the clearest boundaries first: each is sought between those before it
+_INL_OPL = 3
 _SHORTEST = 4  # strips
 
 
@@ -60,6 +62,9 @@ def _boundaries(scores: np.ndarray, shown: np.ndarray) -> tuple[np.ndarray, np.n
                     low[s] = max(low[s], rows[other, s] * (other < k))
                     high[s] = min(high[s], rows[other, s]) if other > k else high[s]
         found = follow(scores[k, :count], low, high, _WITHIN)
+        for s in range(count if k < _INL_OPL else 0):  # it is implied where the layers under it are there, however dim
+            implied = max(found[1, s], 1 - math.exp(scores[_INL_OPL, s, -1]))
+            found[1, s], found[2, s] = implied, min(found[2, s] * implied / max(found[1, s], 1e-3), 1.0)
         there = stretches(found[1] * shown, variable(_SHORTEST))
         for s in range(count):
             if there[s]:

@@ -9,6 +9,7 @@ from octstream.kernels.plane import as_plane
 from octstream.model.scan import Acquisition
 from octstream.prepare import noise
 from octstream.prepare.bscan import decode, encode
+from octstream.simulate.look import Look
 from octstream.simulate.phantom import Phantom
 
 FRAME = Phantom(1, 300, 500).frame(0)
@@ -39,6 +40,11 @@ def test_noise_that_pixels_share_counts_for_what_survives_smoothing():
 def test_an_oversampled_scan_is_binned_to_a_little_finer_than_its_speckle(factors):
     bscan = decode(ndimage.zoom(FRAME, factors, order=3), Acquisition())
     assert bscan.encoding.binning == tuple(2 if factor > 2 else 1 for factor in factors)
+
+
+def test_so_is_one_whose_background_is_far_quieter_than_its_tissue():
+    frame = Phantom(1, 300, 400, look=Look(dark_noise=0.3)).frame(0)
+    assert decode(ndimage.zoom(frame, (1, 6), order=1), Acquisition()).encoding.binning[1] > 2
 
 
 @pytest.mark.parametrize("shape", [(300, 2000), (192, 320), (200, 400), (96, 128), (450, 900)])
