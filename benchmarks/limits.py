@@ -38,8 +38,8 @@ def copy(source, target):
 
 def main():
     random = np.random.default_rng(0)
-    planes, ones = as_plane(random.normal(size=(3, *SHAPE))), as_plane(np.ones((1, *SHAPE)))
-    image, _, profile = planes[0], ones[0], Profile.load("default")
+    planes = as_plane(random.normal(size=(3, *SHAPE)))
+    image, profile = planes[0], Profile.load("default")
     sources, targets = as_plane(np.ones((2, 4 * SHAPE[0], SHAPE[1])))
     operations = 10 * 100_000 / seconds(lambda: multiply_add(100_000, 0.5))
     moves = 2 * 4 * VECTORS / seconds(lambda: copy(sources, targets))
