@@ -13,7 +13,7 @@ from typing import Any
 
 from octstream.model.errors import InputError
 from octstream.store.attributes import Attributes, Summary, derived_uid
-from octstream.store.disk import FOLDER_MODE, PARTIAL, append_entry, is_plain_name, sync_folder, write_whole
+from octstream.store.disk import FOLDER_MODE, PARTIAL, append_entry, is_plain_name, private, sync_folder, write_whole
 
 SUFFIX = ".ome.zarr"
 BOOKS = ".octstream"  # the folder of the daemon's own files
@@ -165,5 +165,7 @@ class StoreFolder:
             if nearest and nearest.stat().st_dev == self._device:
                 self._lock.release()
                 self._take()
-        write_whole(str(self._books / "probe"), bytes(4096))
+        # In place, so that a kill leaves at most this one file, which the next probe takes over.
+        with open(self._books / "probe", "wb", opener=private) as file:
+            file.write(bytes(4096))
         (self._books / "probe").unlink()
