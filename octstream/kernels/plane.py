@@ -119,14 +119,6 @@ def _mirror(image: np.ndarray, rows: int, columns: int) -> None:
             store(image, (depth + k, x), load(image, (max(depth - 1 - k, 0), x)))
 
 
-@kernel
-def take_away(part: np.ndarray, image: np.ndarray) -> None:
-    """Subtract one plane from another in place."""
-    for z in range(len(image)):
-        for x in range(0, image.shape[1], LANES):
-            store(image, (z, x), load(image, (z, x)) - load(part, (z, x)))
-
-
 def blur(image: np.ndarray, down: Taps, across: Taps, scratch: Scratch | None = None, *, energy: int = 0) -> Plane:
     """Correlate a plane with taps, or a Gaussian of that σ, along each axis. It reflects at its edges.
 
