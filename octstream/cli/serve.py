@@ -86,7 +86,9 @@ def start(settings: "Settings") -> "Service":
     """Set this process up as a daemon: its logs, its signals and its service, ready to run."""
     from octstream.daemon import logs
     from octstream.daemon.service import Service
+    from octstream.kernels.heap import keep_freed_memory
 
+    keep_freed_memory()
     logs.configure()
     recipe = load_recipe(settings.profile, settings.method, settings.strength, settings.reference, None)
     service = Service(settings, with_segmenter(recipe, settings.segmenter, settings.segmenter_timeout))

@@ -16,6 +16,7 @@ from octstream.store.writer import VolumeWriter
 from octstream.viewer.live import Aim, Shot
 
 INTERVAL_S = 1 / 30
+UNWANTED_S = 0.2  # between looks for a subscriber
 RAW_AFTER_S = 0.4  # raw frames are shown when none has been enhanced for this long
 RECORDING_FIRST_S = 1.0  # a stream that is not recorded is shown once no recorded frame has come for this long
 MAX_SIDE = 1024
@@ -57,11 +58,11 @@ class Previews:
     def run(self, stop: threading.Event) -> None:
         sent, pause = None, 0.0
         while not stop.wait(pause):
-            began, shot = time.monotonic(), self.newest()
-            if shot and shot is not sent and self._publisher.wants("preview"):
+            began, shot, is_wanted = time.monotonic(), self.newest(), self._publisher.wants("preview")
+            if is_wanted and shot and shot is not sent:
                 with self._metrics.timed("preview"):
                     self._publish(sent := shot)
-            pause = max(began + INTERVAL_S - time.monotonic(), 0.01)
+            pause = max(began + INTERVAL_S - time.monotonic(), 0.01) if is_wanted else UNWANTED_S
 
     def _publish(self, shot: Shot | Aim) -> None:
         from PIL import Image

@@ -20,6 +20,8 @@ from octstream.wire.keys import AllowList, attach
 from octstream.wire.published import RAW_TOPIC, TOPICS, SliceMessage
 
 QUEUE_BYTES = 64 * 2**20  # for all subscribers together
+TRACKED_BYTES = 4 * 2**20  # of a topic, between two messages whose departure is watched
+_READABLE, _MORE = int(zmq.POLLIN), int(zmq.SNDMORE)  # arithmetic on pyzmq's enums costs more than a send
 
 
 class Publisher:
@@ -40,6 +42,7 @@ class Publisher:
         self._connections: set[int] = set()  # file descriptors, some of them long closed
         self._queued: list[tuple[zmq.MessageTracker, int]] = []
         self._queued_bytes = 0
+        self._untracked: Counter[bytes] = Counter()  # by topic
 
     def wants(self, topic: str) -> bool:
         with self._lock:
@@ -85,7 +88,7 @@ class Publisher:
         return self._subscriptions[topic] > 0
 
     def _listen(self) -> None:
-        while not self._socket.closed and self._socket.get(zmq.EVENTS) & zmq.POLLIN:
+        while not self._socket.closed and int(self._socket.get(zmq.EVENTS)) & _READABLE:
             change = self._socket.recv(copy=False)
             kind, prefix = change.bytes[:1], change.bytes[1:]
             if kind not in (b"\x00", b"\x01"):
@@ -112,13 +115,18 @@ class Publisher:
         if self._queued_bytes > QUEUE_BYTES:
             self._shed()
         place = {"store": str(self._stores.folder), "store_id": self._stores.identity, "journal": self._journal}
-        parts = [topic, messages.pack(kind, {**fields, **place, "answers": True})[1], *payload]
-        if not payload:
-            self._socket.send_multipart(parts)
+        *parts, last = topic, messages.pack(kind, {**fields, **place, "answers": True})[1], *payload
+        size = self._untracked.pop(topic, 0) + 1024 + sum(memoryview(part).nbytes for part in payload)
+        # A part that is lent to ZeroMQ comes back through a thread of pyzmq's, which costs more than a slice's copy.
+        # So few are lent, and each stands for those of its topic before it. An answer has a topic of its own.
+        lend = size > TRACKED_BYTES or kind == "answer"
+        for part in parts:
+            self._socket.send(part, _MORE, copy=not lend)
+        if not lend:
+            self._socket.send(last)
+            self._untracked[topic] = size
             return
-        last = zmq.Frame(parts.pop(), track=True, copy=False)
-        self._socket.send_multipart([*parts, last], copy=False)
-        size = 1024 + sum(memoryview(part).nbytes for part in payload)
+        self._socket.send(last := zmq.Frame(last, track=True, copy=False))
         self._queued.append((last.tracker, size))
         self._queued_bytes += size
         while self._queued and self._queued[0][0].done:

@@ -40,9 +40,10 @@ class Listener:
             self._socket.send(b"\x01")  # every topic
 
     def messages(self, stop: threading.Event) -> Iterator[Frame | End | Refusal]:
+        (poller := zmq.Poller()).register(self._socket, int(zmq.POLLIN))
         while not stop.is_set():
             self._send_receipts()
-            if self._socket.poll(2 if self._owed else 100):
+            if poller.poll(2 if self._owed else 100):
                 yield self._receive()
             elif self._abandoned():
                 with suppress(zmq.ZMQError):
@@ -61,7 +62,9 @@ class Listener:
         self._socket.close()
 
     def _receive(self) -> Frame | End | Refusal:
-        parts = self._socket.recv_multipart(copy=False)
+        parts = [self._socket.recv(copy=False)]
+        while parts[-1].more:  # twice as quick as `recv_multipart`
+            parts.append(self._socket.recv(copy=False))
         reply = None
         try:
             header = read_header(parts)

@@ -44,6 +44,8 @@ class SliceMessage(Outputs):
 
     def encode(self) -> tuple[dict[str, Any], list[np.ndarray]]:
         arrays = self.arrays() | ({} if self.raw is None else {"raw": self.raw})
+        if self.fluid is not None and not self.fluid.max():  # as in most slices. It would be a third of the message
+            arrays["fluid"] = self.fluid[:0]
         parts = [np.ascontiguousarray(array, _dtype(name, self.enhanced.dtype)) for name, array in arrays.items()]
         header = {name: getattr(self, name) for name in _SLICE_HEADER}
         header |= {"shape": self.enhanced.shape, "dtype": messages.dtype_text(self.enhanced.dtype)}
@@ -56,6 +58,8 @@ class SliceMessage(Outputs):
         shapes = {name: output.shape(depth, width) for name, output in OUTPUTS.items()} | {"raw": (depth, -1)}
         arrays: dict[str, Any] = {
             name: np.frombuffer(part, _dtype(name, header["dtype"])).reshape(shapes[name])
+            if len(part)
+            else np.zeros(shapes[name], _dtype(name, header["dtype"]))
             for name, part in zip(header.get("outputs", OUTPUTS), parts, strict=False)
             if name in shapes
         }

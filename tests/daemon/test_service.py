@@ -48,7 +48,8 @@ def test_a_live_volume_equals_the_offline_one(daemon):
     assert {header["index"] for header in slices(daemon, "live")} == set(range(12))
     for index, header in {header["index"]: header for header in slices(daemon, "live")}.items():
         assert (header["shape"], header["dtype"]) == ([96, 64], "uint8")
-        assert header["parts"] == [root[node][index].tobytes() for node in NODES]
+        *others, fluid = (root[node][index] for node in NODES)
+        assert header["parts"] == [*(each.tobytes() for each in others), fluid.tobytes() if fluid.any() else b""]
 
     listed = daemon.get("/api/volumes")[1]
     assert json.loads(listed)[0].items() >= {"volume": "live", "state": "complete", "count": 12, "missing": 0}.items()
