@@ -6,7 +6,10 @@ The finder looks at the whole frame, and the tracer at the retina, flattened and
 import numpy as np
 
 from octstream.kernels.jit import inline, kernel
+from octstream.kernels.simd import LANES, largest, load
+from octstream.model.scan import FLUIDS
 from octstream.segment.finder import find
+from octstream.segment.networks import unpacked
 from octstream.segment.protocol import Reduced, Segmentation
 from octstream.segment.sampling import unsheared
 from octstream.segment.tracer import trace
@@ -23,13 +26,14 @@ class BuiltIn:
         if (place := find(_displayed(reduced.strips, reduced))) is None:
             return result
         strips = unsheared(reduced.strips, reduced.image, reduced.strip_width, place.guide)
-        first, step, rows, confidence, fluid = trace(_displayed(strips, reduced), place)
+        first, step, rows, confidence, packed = trace(_displayed(strips, reduced), place)
         if confidence.mean() >= _LEAST_SHARE:
             (row_bin, column_bin), depth = reduced.binning, len(frame)
             across = _places(len(first), reduced.strip_width * column_bin, frame.shape[1])
             first, step = first * row_bin, step * row_bin
             _widen(first + step * rows, confidence, across, depth, result.boundaries, result.confidence)
-            _fill(fluid, rows, first, step, across, result.fluid)
+            for kind in range(1, len(FLUIDS)):
+                _fill(unpacked(packed, 7 + kind), kind, rows, first, step, across, result.fluid)
         return result
 
 
@@ -74,27 +78,26 @@ def _widen(
 
 @kernel
 def _fill(
-    odds: np.ndarray, rows: np.ndarray, first: np.ndarray, step: float, places: np.ndarray, fluid: np.ndarray
+    odds: np.ndarray, kind: int, rows: np.ndarray, first: np.ndarray, step: float, places: np.ndarray, fluid: np.ndarray
 ) -> None:
-    """Label the pixels at which a kind of fluid is likely enough, where there is a retina."""
-    count, depth = len(first), odds.shape[2] - 1
-    for kind in range(len(odds)):
-        tops, bottoms = np.full(count, depth), np.zeros(count, np.int64)
-        for s in range(count):
-            if not (np.isnan(rows[0, s]) and np.isnan(rows[7, s])):
-                for z in range(depth):
-                    if odds[kind, s, z] > _LEAST_ODDS:
-                        tops[s], bottoms[s] = min(tops[s], z), z + 1
-        for x in range(len(places)):
-            left, share = _between(min(max(places[x], 0.0), count - 1.0), count)
-            top, bottom = min(tops[left], tops[left + 1]) - 1, max(bottoms[left], bottoms[left + 1]) + 1
-            if bottom - top < 2:
-                continue
-            origin = first[left] + share * (first[left + 1] - first[left])
-            ends = origin + step * top, origin + step * bottom
-            for row in range(max(int(min(ends)), 0), min(int(max(ends)) + 1, len(fluid))):
-                z, down = _between(min(max((row + 0.5 - origin) / step - 0.5, 0.0), depth - 1.0), depth)
-                upper = odds[kind, left, z] + share * (odds[kind, left + 1, z] - odds[kind, left, z])
-                lower = odds[kind, left, z + 1] + share * (odds[kind, left + 1, z + 1] - odds[kind, left, z + 1])
-                if upper + down * (lower - upper) > _LEAST_ODDS:
-                    fluid[row, x] = kind + 1
+    """Label the pixels at which a kind of fluid is likely enough, where a layer can be seen."""
+    count, depth = len(first), odds.shape[1] - 1
+    tops, bottoms = np.full(count, depth), np.zeros(count, np.int64)
+    for s in range(count):
+        if not (np.isnan(rows[2, s]) and np.isnan(rows[7, s])):
+            for z in range(0, depth, LANES):
+                if largest(load(odds, (s, z))) > _LEAST_ODDS:
+                    tops[s], bottoms[s] = min(tops[s], z), z + LANES
+    for x in range(len(places) if bottoms.any() else 0):
+        left, share = _between(min(max(places[x], 0.0), count - 1.0), count)
+        top, bottom = min(tops[left], tops[left + 1]) - 1, max(bottoms[left], bottoms[left + 1]) + 1
+        if bottom - top < 2:
+            continue
+        origin = first[left] + share * (first[left + 1] - first[left])
+        ends = origin + step * top, origin + step * bottom
+        for row in range(max(int(min(ends)), 0), min(int(max(ends)) + 1, len(fluid))):
+            z, down = _between(min(max((row + 0.5 - origin) / step - 0.5, 0.0), depth - 1.0), depth)
+            upper = odds[left, z] + share * (odds[left + 1, z] - odds[left, z])
+            lower = odds[left, z + 1] + share * (odds[left + 1, z + 1] - odds[left, z + 1])
+            if upper + down * (lower - upper) > _LEAST_ODDS:
+                fluid[row, x] = kind

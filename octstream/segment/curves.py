@@ -1,42 +1,97 @@
-"""From a network's log-probabilities to curves: each is the best path through them (Chiu et al. 2010)."""
+"""From a network's log-odds to curves: each is the best path through them (Chiu et al. 2010)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from octstream.kernels.jit import kernel
+from octstream.kernels.jit import inline, kernel
 from octstream.kernels.paths import best_path
 from octstream.kernels.plane import sheet
-from octstream.kernels.simd import LANES, higher, load, store
+from octstream.kernels.simd import LANES, higher, if_less, largest, load, lower, ramp, splat, store, total
 
 _LEAST = -9.0  # no row costs more than this, so one column cannot drag a path away
+_LIKELY = -6.0  # the path is sought only as high and as low as some row reaches this
 _STIFFNESS, _STEEPEST = 0.04, 16.0
 _NEAR = 12  # rows either side of the path whose probabilities place the curve
 
 
+@inline
+def _exp(x: Any) -> Any:
+    """Of lanes up to 0, to a part in a thousand: a short series for a sixteenth of each, squared four times."""
+    x = higher(x, -16) * (1 / 16)
+    x = 1 + x * (1 + x * (0.5 + x * (1 / 6 + x * (1 / 24))))
+    x *= x
+    x *= x
+    x *= x
+    return x * x
+
+
+@kernel
+def log_softmax(odds: np.ndarray) -> np.ndarray:
+    """Turn `networks.unpacked`'s log-odds into log-probabilities, in place."""
+    depth = odds.shape[1] - 1
+    for s in range(len(odds)):
+        most, sum_ = splat(0), splat(0)
+        for z in range(0, depth, LANES):
+            most = higher(most, load(odds, (s, z)))
+        peak = largest(most)
+        for z in range(0, depth, LANES):
+            sum_ += _exp(load(odds, (s, z)) - peak)
+        whole = peak + np.log(total(sum_) + np.exp(-peak))
+        for z in range(0, depth, LANES):
+            store(odds, (s, z), load(odds, (s, z)) - whole)
+        odds[s, depth] = -whole
+    return odds
+
+
+@inline
+def _likely_rows(scores: np.ndarray) -> tuple[int, int]:
+    """The first of them, and how many, in whole vectors."""
+    depth = scores.shape[1] - 1
+    first, last = splat(depth - LANES), splat(0)
+    for z in range(0, depth, LANES):
+        most = splat(_LEAST)
+        for s in range(len(scores)):
+            most = higher(most, load(scores, (s, z)))
+        first = lower(first, if_less(_LIKELY, most, ramp() + z, depth))
+        last = higher(last, if_less(_LIKELY, most, ramp() + z, 0))
+    top = int(-largest(0 - first))
+    rows = (max(int(largest(last)) - top, 0) // LANES + 1) * LANES
+    return min(top, depth - rows), rows
+
+
 @kernel
 def follow(scores: np.ndarray, low: np.ndarray, high: np.ndarray, within: float) -> np.ndarray:
-    """The curve between two others in (column, row + 1) scores, whose rows fill whole vectors.
+    """The curve between two others in (column, row + 1) log-probabilities, whose rows fill two or more whole vectors.
 
     For each column: its row, counted from the top edge; the probability that there is such a curve; and the
     probability that it lies `within` so many rows.
     """
-    count, depth = scores.shape[0], scores.shape[1] - 1
-    gain, result = sheet(count, depth), np.empty((3, count))
+    count, depth, (top, rows) = scores.shape[0], scores.shape[1] - 1, _likely_rows(scores)
+    gain, result = sheet(count, rows), np.empty((3, count))
     for s in range(count):
-        for z in range(0, depth, LANES):
-            store(gain, (s, z), higher(load(scores, (s, z)), _LEAST))
-    path, chances = best_path(gain, low - 0.5, high - 0.5, _STIFFNESS, _STEEPEST)[0], np.empty(2 * _NEAR + 1)
+        for z in range(0, rows, LANES):
+            store(gain, (s, z), higher(load(scores, (s, top + z)), _LEAST))
+    path = best_path(gain, low - (top + 0.5), high - (top + 0.5), _STIFFNESS, _STEEPEST)[0]
     for s in range(count):
-        first, mass, moment = int(path[s] + 0.5) - _NEAR, 1e-6, 1e-6 * (path[s] + 0.5)
-        for k in range(len(chances)):
-            chances[k] = math.exp(scores[s, first + k]) if 0 <= first + k < depth else 0.0
-            mass, moment = mass + chances[k], moment + chances[k] * (first + k + 0.5)
-        row, near = min(max(moment / mass, low[s]), high[s]), 0.0
-        for k in range(len(chances)):
-            near += chances[k] * min(max(within + 0.5 - abs(first + k + 0.5 - row), 0.0), 1.0)
+        middle = int(path[s] + top + 0.5)
+        first = min(max(middle - _NEAR, 0), depth - 2 * LANES)
+        above, below = ramp() + (first - middle), ramp() + (first + LANES - middle)  # rows from the middle
+        upper = if_less(above * above, _NEAR**2 + 1, _exp(load(scores, (s, first))), 0)
+        under = if_less(below * below, _NEAR**2 + 1, _exp(load(scores, (s, first + LANES))), 0)
+        shift = total(upper * above + under * below) / (total(upper + under) + 1e-5)
+        row = min(max(middle + 0.5 + shift, low[s]), high[s])
+        off = row - middle - 0.5
+        near = total(upper * _overlap(above - off, within) + under * _overlap(below - off, within))
         result[0, s], result[1, s], result[2, s] = row, 1 - math.exp(scores[s, depth]), near
     return result
+
+
+@inline
+def _overlap(distance: Any, within: float) -> Any:
+    """How much of each row lies `within` so many of the place that its centre is this `distance` from."""
+    return lower(higher(within + 0.5 - higher(distance, 0 - distance), 0), 1)
 
 
 @kernel

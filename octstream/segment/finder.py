@@ -7,14 +7,13 @@ import numpy as np
 
 from octstream.kernels.jit import kernel, variable
 from octstream.kernels.paths import smooth
-from octstream.segment import networks
-from octstream.segment.curves import follow, stretches
-from octstream.segment.sampling import BAND_UM, OVERVIEW_UM, SCALE_UNIT, normalise, overview
+from octstream.segment.curves import follow, log_softmax, stretches
+from octstream.segment.networks import run, unpacked
+from octstream.segment.sampling import BAND_UM, OVERVIEW_UM, SCALE_UNIT, USUAL_UM, normalise, overview
 
 _LEAST_SHARE = 0.08  # of the frame's width that must show a retina
 _UPRIGHT = 1.5  # how much more of it must be upside down to count so: what folds over an edge is upside down too
 _FAINT = 0.3  # the least chance of a retina at which the tracer is still believed
-_USUAL_UM = 290.0  # from the ILM to the guide
 
 
 class Place(NamedTuple):
@@ -28,18 +27,19 @@ def find(strips: np.ndarray) -> Place | None:
     """`strips` are (strip, depth)."""
     image, first, step = overview(strips)
     normalise(image)
-    guide, shown, row_um, above_um = _read(*networks.run("finder", image, 4), len(strips))
+    guide, shown, row_um, above_um = _read(run("finder", image), len(strips))
     return Place(first + step * guide, step * BAND_UM / row_um, above_um / BAND_UM, shown) if row_um else None
 
 
 @kernel
-def _read(scores: np.ndarray, scales: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float, float]:
+def _read(packed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float, float]:
     """`Place`'s guide and `shown`; the signed µm in a row, or 0 if there is no retina; and its thickness in µm."""
-    columns, depth = scores.shape[1], scores.shape[2] - 1
+    scores, scales = [log_softmax(unpacked(packed, curve)) for curve in range(4)], unpacked(packed, variable(4))
+    columns, depth = len(scales), scales.shape[1] - 1
     shares, shown = np.zeros(2), np.zeros(count, np.bool_)
     for curve in range(4):
         for s in range(columns):
-            shares[curve // 2] += (1 - math.exp(scores[curve, s, depth])) / (2 * columns)
+            shares[curve // 2] += (1 - math.exp(scores[curve][s, depth])) / (2 * columns)
     flipped, guide = int(shares[1] > _UPRIGHT * shares[0]), np.zeros(count)
     way, low, high = 1 - 2 * flipped, np.zeros(columns), np.full(columns, float(depth))
     ilm, bruch = follow(scores[2 * flipped], low, high, 1.0), follow(scores[2 * flipped + 1], low, high, 1.0)
@@ -48,18 +48,18 @@ def _read(scores: np.ndarray, scales: np.ndarray, count: int) -> tuple[np.ndarra
     scale = seen = 0.0
     for s in range(columns):
         if has_bruch[s]:
-            scale += bruch[2, s] * scales[0, s, min(int(bruch[0, s]), depth - 1)]
+            scale += bruch[2, s] * scales[s, min(int(bruch[0, s]), depth - 1)]
             seen += bruch[2, s]
     if shares[flipped] < _LEAST_SHARE or seen < 1e-3:
         return guide, shown, 0.0, 0.0
     row_um = OVERVIEW_UM * math.exp(SCALE_UNIT * scale / seen)
 
     # Where only the ILM shows, the guide runs below it. Where nothing does, it goes straight on.
-    rows, thickest, last = np.empty(columns), 0.7 * _USUAL_UM, -1
+    rows, thickest, last = np.empty(columns), 0.7 * USUAL_UM, -1
     for s in range(columns):
         if not (has_bruch[s] or has_ilm[s]):
             continue
-        rows[s] = bruch[0, s] if has_bruch[s] else ilm[0, s] + way * _USUAL_UM / row_um
+        rows[s] = bruch[0, s] if has_bruch[s] else ilm[0, s] + way * USUAL_UM / row_um
         for k in range(last + 1, s):
             rows[k] = rows[s] if last < 0 else rows[last] + (rows[s] - rows[last]) * (k - last) / (s - last)
         last = s
@@ -70,7 +70,7 @@ def _read(scores: np.ndarray, scales: np.ndarray, count: int) -> tuple[np.ndarra
         if has_ilm[s] and ilm[2, s] > 0.05:
             thickest = max(thickest, way * (rows[s] - ilm[0, s]) * row_um)
         elif has_bruch[s]:
-            thickest = max(thickest, _USUAL_UM)
+            thickest = max(thickest, USUAL_UM)
     for s in range(count):
         place = (s + 0.5) * columns / count - 0.5
         left = min(max(int(place), 0), columns - 2)

@@ -1,64 +1,36 @@
 """The two trained networks. `python -m octstream.tasks.segmenter` makes their weights again."""
 
-import math
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from octstream.kernels.jit import inline, kernel
-from octstream.kernels.simd import LANES, higher, largest, load, splat, store, total
+from octstream.kernels.jit import kernel
 from octstream.segment.sampling import CELL
 
 WEIGHTS = Path(__file__).with_name("weights")
+ODDS_STEP, EVEN_ODDS = 0.1, 120  # an output of n stands for log-odds of 0.1 (n − 120)
 
 
-def run(name: str, image: np.ndarray, curves: int) -> tuple[np.ndarray, np.ndarray]:
-    """For a normalised (column, row) picture: (curve, column, row + 1) log-probabilities, and (map, column, row).
-
-    The extra row of a curve is for "there is none in this column". That of a map is not used.
-    """
-    return unpacked(_session(name).run(None, {"image": image[None, None]})[0][0], curves)
+def run(name: str, image: np.ndarray) -> np.ndarray:
+    """For a normalised (column, row) picture: bytes, as (column of cells, row of cells, channel × cell)."""
+    return _session(name).run(None, {"image": image[None, None]})[0][0]
 
 
 @kernel
-def unpacked(packed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """From (column of cells, row of cells, channel × cell), the first `count` channels being the log-odds of curves."""
-    across, down = CELL
-    columns, rows, channels = len(packed) * across, packed.shape[1] * down, packed.shape[2] // (across * down)
-    result = np.empty((channels, columns, rows + 1), np.float32)
-    for s in range(columns):
-        cells = packed[s // across]
-        for channel in range(channels):
-            line, first = result[channel, s], np.uint32((channel * across + s % across) * down)
-            for cell in range(len(cells)):
-                for k in range(CELL[1]):
-                    line[np.uint32(cell * CELL[1] + k)] = cells[cell, np.uint32(first + k)]
-            line[rows] = 0
-            if channel < count:
-                most, sum_ = splat(0), splat(0)
-                for z in range(0, rows, LANES):
-                    most = higher(most, load(line, (z,)))
-                peak = largest(most)
-                for z in range(0, rows, LANES):
-                    sum_ += _exp(load(line, (z,)) - peak)
-                whole = peak + np.float32(math.log(total(sum_) + math.exp(-peak)))
-                for z in range(0, rows, LANES):
-                    store(line, (z,), load(line, (z,)) - whole)
-                line[rows] = -whole
-    return result[:count], result[count:]
-
-
-@inline
-def _exp(x: Any) -> Any:
-    """Of lanes up to 0, to a part in a thousand: a short series for a sixteenth of each, squared four times."""
-    x = higher(x, -16) * (1 / 16)
-    x = 1 + x * (1 + x * (0.5 + x * (1 / 6 + x * (1 / 24))))
-    x *= x
-    x *= x
-    x *= x
-    return x * x
+def unpacked(packed: np.ndarray, channel: int) -> np.ndarray:
+    """A channel's log-odds, as (column, row + 1). The extra row, of 0, is for "there is none in this column"."""
+    columns, rows = len(packed) * CELL[0], packed.shape[1] * CELL[1]
+    result, words, line = np.empty((columns, rows + 1), np.float32), packed.view(np.uint32), np.empty(rows, np.uint8)
+    cells = line.view(np.uint32)  # a cell's four rows are moved as one word
+    for s in range(np.uint32(columns)):
+        for cell in range(np.uint32(len(cells))):
+            cells[cell] = words[s // CELL[0], cell, np.uint32(channel * CELL[0] + s % CELL[0])]
+        for z in range(np.uint32(rows)):
+            result[s, z] = np.float32(line[z]) * np.float32(ODDS_STEP) - np.float32(ODDS_STEP * EVEN_ODDS)
+        result[s, rows] = 0
+    return result
 
 
 @cache

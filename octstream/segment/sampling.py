@@ -14,6 +14,7 @@ BAND_UM = 5.0  # the depth of a band's row
 BLOCK = 16, 32  # a network takes whole multiples of this
 CELL = 2, 4  # the columns and rows that its first layer takes in one step, and that its last gives back
 OFF_FRAME = -0.7
+USUAL_UM = 290.0  # from the ILM to the guide, where nothing under the ILM shows
 
 
 @kernel

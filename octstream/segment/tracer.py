@@ -1,14 +1,13 @@
 """The second look, at the band that holds the retina: its eight boundaries, how sure each is, and its fluid."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from octstream.kernels.jit import kernel, variable
-from octstream.segment import networks
-from octstream.segment.curves import follow, stretches
+from octstream.segment.curves import follow, log_softmax, stretches
 from octstream.segment.finder import Place
+from octstream.segment.networks import run, unpacked
 from octstream.segment.sampling import BAND_UM, BLOCK, normalise, resampled
 
 _ABOVE, _BELOW = 60 / BAND_UM, 90 / BAND_UM  # the least room on either side of the retina
@@ -26,7 +25,7 @@ class Tracing(NamedTuple):
     step: float
     rows: np.ndarray  # (8, strip), in order, and NaN where there is none
     confidence: np.ndarray  # (8, strip)
-    fluid: np.ndarray  # (3, strip, row): the log-odds of each kind
+    packed: np.ndarray  # the network's own answer, whose last three channels are the log-odds of the kinds of fluid
 
 
 def trace(strips: np.ndarray, place: Place) -> Tracing:
@@ -35,8 +34,8 @@ def trace(strips: np.ndarray, place: Place) -> Tracing:
     first = place.guide - place.step * (rows - _BELOW - max(rows - needed, 0) / 2)
     band = _mirrored(resampled(strips, first, place.step, rows), count + -count % BLOCK[0])
     normalise(band)
-    scores, fluid = networks.run("tracer", band, 8)
-    return Tracing(first, place.step, *_boundaries(scores, place.shown), fluid)
+    packed = run("tracer", band)
+    return Tracing(first, place.step, *_boundaries(packed, place.shown), packed)
 
 
 @kernel
@@ -50,20 +49,22 @@ def _mirrored(band: np.ndarray, count: int) -> np.ndarray:
 
 
 @kernel
-def _boundaries(scores: np.ndarray, shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _boundaries(packed: np.ndarray, shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(shown)
     rows, confidence = np.full((8, count), np.nan), np.zeros((8, count))
     low, high = np.empty(count), np.empty(count)
+    inner = log_softmax(unpacked(packed, variable(_INL_OPL))[:count])
     for k in _ORDER:
+        scores = inner if k == _INL_OPL else log_softmax(unpacked(packed, k)[:count])
         for s in range(count):
-            low[s], high[s] = 0, scores.shape[2] - 1
+            low[s], high[s] = 0, scores.shape[1] - 1
             for other in range(8):
                 if not np.isnan(rows[other, s]):
                     low[s] = max(low[s], rows[other, s] * (other < k))
                     high[s] = min(high[s], rows[other, s]) if other > k else high[s]
-        found = follow(scores[k, :count], low, high, _WITHIN)
+        found = follow(scores, low, high, _WITHIN)
         for s in range(count if k < _INL_OPL else 0):  # it is implied where the layers under it are there, however dim
-            implied = max(found[1, s], 1 - math.exp(scores[_INL_OPL, s, -1]))
+            implied = max(found[1, s], 1 - np.exp(inner[s, -1]))
             found[1, s], found[2, s] = implied, min(found[2, s] * implied / max(found[1, s], 1e-3), 1.0)
         there = stretches(found[1] * shown, variable(_SHORTEST))
         for s in range(count):

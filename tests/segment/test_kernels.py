@@ -1,21 +1,22 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
 from octstream.segment.curves import follow, stretches
-from octstream.segment.networks import unpacked
+from octstream.segment.curves import log_softmax as in_place
+from octstream.segment.networks import EVEN_ODDS, ODDS_STEP, unpacked
 from octstream.segment.sampling import resampled, unsheared
 
 random = np.random.default_rng(0)
 
 
 def test_a_networks_cells_are_unpacked_to_log_probabilities():
-    packed = random.uniform(-12, 14, (3, 8, 5 * 8)).astype(np.float32)
-    whole = np.pad(packed.reshape(3, 8, 5, 2, 4).transpose(2, 0, 3, 1, 4).reshape(5, 6, 32), [(0, 0), (0, 0), (0, 1)])
-    curves, maps = unpacked(packed, 4)
-    assert_allclose(curves, log_softmax(whole[:4], axis=2), atol=2e-3)
-    assert_array_equal(maps, whole[4:])
+    packed = random.integers(0, 256, (3, 8, 5 * 8), np.uint8)
+    odds = ODDS_STEP * (packed.reshape(3, 8, 5, 2, 4).transpose(2, 0, 3, 1, 4).reshape(5, 6, 32) - float(EVEN_ODDS))
+    for channel, whole in enumerate(np.pad(odds, [(0, 0), (0, 0), (0, 1)])):
+        assert_allclose(unpacked(packed, channel), whole, atol=1e-5)
+        assert_allclose(in_place(unpacked(packed, channel)), log_softmax(whole, axis=1), atol=2e-3)
 
 
 @pytest.mark.parametrize("way", [1, -1])
@@ -42,6 +43,14 @@ def test_a_curve_is_placed_to_a_part_of_a_row_and_ignores_one_wild_column():
     assert_allclose(rows, truth, atol=0.01)
     assert there.min() > 0.99 and near[12] < 0.3 and np.delete(near, 12).min() > 0.98
     assert follow(scores, np.full(30, 22.0), np.full(30, 96.0), 3.0)[0].min() == 22
+
+
+@pytest.mark.parametrize("row", [0, 5, 47, 90, 95])
+def test_a_curve_is_found_at_any_depth_and_one_that_is_not_there_says_so(row):
+    odds, limits = np.pad(np.full((9, 96), -12, np.float32), [(0, 0), (0, 1)]), (np.zeros(9), np.full(9, 96.0))
+    assert follow(in_place(odds.copy()), *limits, 3.0)[1].max() < 0.01
+    odds[:, row] = 9
+    assert_allclose(follow(in_place(odds), *limits, 3.0).T, [[row + 0.5, 1, 1]] * 9, atol=0.01)
 
 
 def test_short_stretches_are_left_out():

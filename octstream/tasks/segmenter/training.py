@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from octstream.segment import runtime  # noqa: F401 (it turns telemetry off before anything else loads ONNX Runtime)
+from octstream.segment.networks import EVEN_ODDS, ODDS_STEP
 from octstream.segment.sampling import OVERVIEW, SCALE_UNIT
 from octstream.tasks.segmenter.samples import Sample, bands, batches, overviews
 from octstream.tasks.segmenter.unet import UNet
@@ -124,18 +125,42 @@ def export(name: str, network: UNet, path: Path) -> None:
             opset_version=17,
             input_names=["image"], output_names=["packed"], dynamic_axes={"image": {2: "columns", 3: "rows"}},
         )  # fmt: skip
+        onnx.save(_copying(onnx.load(exact), COURSES[name].widths[-2::-1]), exact)
         quantize_static(
             exact, path, SimpleNamespace(get_next=lambda: next(pictures, None)), per_channel=True, reduce_range=True,
             activation_type=QuantType.QUInt8, weight_type=QuantType.QInt8,
             extra_options={"CalibMovingAverage": True, "TensorQuantOverrides": _ranges(exact)},
         )  # fmt: skip
     model = onnx.load(path)
+    last, (output,) = model.graph.node.pop(), model.graph.output  # it makes floats, which `unpacked` does for less
+    output.name, output.type.tensor_type.elem_type = last.input[0], onnx.TensorProto.UINT8
     onnx.helper.strip_doc_string(model)  # they name files on this machine
     onnx.save(model, path)
+
+
+def _copying(model: onnx.ModelProto, widths: Iterable[int]) -> onnx.ModelProto:
+    """Double each level's picture by copying runs of channels, where ONNX Runtime's Resize moves single bytes."""
+    nodes, channels, make = [], iter(widths), onnx.helper.make_node
+    for node in model.graph.node:
+        if node.op_type != "Resize":
+            nodes += [node] * (node.op_type != "Constant")  # the only constants were its scales
+            continue
+        last, tall, wide, shape, whole = (f"{node.name}/{step}" for step in range(5))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, -1, 0, next(channels)]), shape))
+        nodes += [
+            make("Transpose", node.input[:1], [last], perm=(0, 2, 3, 1)),
+            make("Concat", [last, last], [tall], axis=3),
+            make("Concat", [tall, tall], [wide], axis=2),
+            make("Reshape", [wide, shape], [whole]),
+            make("Transpose", [whole], node.output, perm=(0, 3, 1, 2)),
+        ]
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
+    return model
 
 
 def _ranges(model: Path) -> dict[str, list[dict[str, np.ndarray]]]:
     """The last layer's odds go far below any that matter, which would leave few of its 256 values for the others."""
     last = [node for node in onnx.load(model).graph.node if node.op_type == "Conv"][-1]
-    limits = [{"rmin": np.array(-12, np.float32), "rmax": np.array(14, np.float32)}]
+    limits = [{"scale": np.array(ODDS_STEP, np.float32), "zero_point": np.array(EVEN_ODDS, np.uint8)}]
     return {last.output[0]: limits, "packed": limits}

@@ -14,7 +14,9 @@ def test_the_shipped_networks_fit_the_samples_that_are_drawn_today(draw, name, c
     errors = []
     for (image,), (rows,), _ in islice(batches(draw, 1, 10**8), 60):
         assert np.isfinite(image).all()
-        errors += abs(networks.run(name, image, curves)[0].argmax(axis=2) + 0.5 - rows)[np.isfinite(rows)].tolist()
+        packed = networks.run(name, image)
+        found = np.array([networks.unpacked(packed, curve).argmax(axis=1) for curve in range(curves)])
+        errors += abs(found + 0.5 - rows)[np.isfinite(rows)].tolist()
     assert np.median(errors) < 0.6 and np.mean(np.array(errors) < 3) > 0.85
 
 
@@ -34,4 +36,5 @@ def test_a_few_steps_lower_the_loss_and_the_export_runs_as_the_network_does(tmp_
     assert losses[1] < 0.9 * losses[0]
     training.export("finder", after, tmp_path / "finder.onnx")
     (packed,) = onnxruntime.InferenceSession(tmp_path / "finder.onnx").run(None, {"image": image[:1, None].numpy()})
-    assert abs(packed - after(image[:1, None]).detach().numpy()).mean() < 0.2
+    odds = networks.ODDS_STEP * (packed - float(networks.EVEN_ODDS))
+    assert abs(odds - after(image[:1, None]).detach().numpy()).mean() < 0.2
