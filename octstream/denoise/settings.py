@@ -33,6 +33,7 @@ class Search(Section):
     widening: Threshold = 0  # columns by which each step across is longer than the last, so that no comb shows
     falloff: tuple[Positive, Positive] | None = None  # Gaussian σ by which a candidate's weight falls with distance
     keep: Annotated[int, Field(ge=1)] | None = None  # J: only this many of the most similar candidates count
+    stride: tuple[Size, Size] = (1, 1)  # between the patches that are searched for
     patch: tuple[Size, Size]
     patch_step: tuple[Size, Size] = (1, 1)  # between the pixels of a patch that are compared
     blur: tuple[Blur, Blur] = (0, 0)  # of the image in which patches are compared

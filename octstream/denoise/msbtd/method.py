@@ -10,7 +10,7 @@ import numpy as np
 
 from octstream.denoise.cells import drawn, survey
 from octstream.denoise.labels import labels_of
-from octstream.denoise.msbtd.coding import Multiscale, grid, select, shrink
+from octstream.denoise.msbtd.coding import STRIDE, Multiscale, grid, select, shrink
 from octstream.denoise.msbtd.dictionaries import Dictionaries, Reference
 from octstream.denoise.msbtd.first import first_estimate
 from octstream.denoise.search import nonlocal_average
@@ -29,7 +29,7 @@ _ESTIMATES = Scratch(), Scratch()
 ROUNDS = 2
 _CELL = 4, 8
 SEARCH = Search(
-    window=(7, 49), step=(1, 3), widening=1, falloff=(2, 30), keep=20,
+    window=(7, 49), step=(1, 3), widening=1, falloff=(2, 30), keep=20, stride=STRIDE,
     patch=(5, 12), patch_step=(2, 3), tolerance=0.45, other_layer=1,
 )  # fmt: skip
 WEIGHTS = (0.4, 0.2, 0.075)  # p, q and r of `shrink`

@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from octstream.denoise.cells import sigma_at
 from octstream.denoise.labels import labels_of, way_up
 from octstream.denoise.search import nonlocal_average
 from octstream.denoise.settings import Published
-from octstream.denoise.ssr.agreement import agreement, align
+from octstream.denoise.ssr.agreement import align, fuse, weigh
 from octstream.denoise.ssr.published_coding import MEMBERS, Codebook, add_coded
+from octstream.kernels.jit import kernel
 from octstream.kernels.memo import Memo
 from octstream.kernels.plane import Scratch, as_plane, blur, plane
+from octstream.kernels.simd import LANES, load, store
 from octstream.kernels.stages import stage
 from octstream.model.scan import Acquisition, Frames
 from octstream.prepare.bscan import BScan
@@ -20,7 +23,7 @@ from octstream.segment.protocol import Segmenter
 
 _BRIGHTNESS_BLUR = 4.0, 9.0  # over which the brightness is taken that sets the noise's σ
 
-_MEMBERS, _SHARES, _DIFFERENCE, _RESULT = Scratch(), Scratch(), Scratch(), Scratch()
+_MEMBERS, _SHARES, _FUSED, _VARIANCE, _LABELS, _RESULT = (Scratch() for _ in range(6))
 
 
 class PublishedSsr:
@@ -50,21 +53,21 @@ class PublishedSsr:
         positions = reversed({0: window.own, **window.neighbours}.items())
         images = {at: self._averages.get(each.key, lambda each=each: self._averaged(each)) for at, each in positions}  # type: ignore[misc]
         labels, (depth, width) = labels_of(anatomy, bscan), bscan.image.shape
-        sigma = _sigma(bscan)
+        variance = _variance(bscan)
         with stage("fuse"):
             members, shares = (plane((len(images), depth, width), scratch) for scratch in (_MEMBERS, _SHARES))
-            members[0], shares[0], difference = images[0], 1, plane((depth, width), _DIFFERENCE)
-            variance = sigma * sigma * min(self._strength * window.own.average.strength_factor, 1)  # or lesions mix
+            members[0], shares[0], fused = images[0], 1, plane((depth, width), _FUSED)
+            factor = min(self._strength * window.own.average.strength_factor, 1)  # or lesions mix
             for t, (at, found) in enumerate(window.trusted.items(), 1):
-                align(images[at], found, bscan.strip_width, members[t])
-                np.subtract(members[t], members[0], out=difference)
+                difference = align(images[at], found, bscan.strip_width, members[0], members[t])
                 prior = found.weight * fusion.falloff ** abs(at)
-                shares[t] = prior * agreement(difference, variance * (1 + found.noise), fusion)
-            shares /= shares.sum(axis=0)
+                weigh(difference, variance, factor * (1 + found.noise), prior, fusion, shares[t])
+            fuse(members, shares, fused)
         with stage("code"):
             result = plane((depth, width * self._book.upsample), _RESULT)
             result[...] = 0
-            add_coded(members[:, ::way], shares[:, ::way], sigma[::way], labels[::way], self._book, result[::way])
+            upright = (each[..., ::way, :] for each in (members, shares, fused, variance, labels, result))
+            add_coded(self._book, *upright)
         return result, {}
 
     def release(self) -> None:
@@ -73,16 +76,25 @@ class PublishedSsr:
     def _averaged(self, position: Position) -> np.ndarray:
         """The slice, segmented by itself and averaged within each of its layers (equations 8 and 9)."""
         labels = labels_of(find_anatomy(self._segmenter, Window.alone(position)), position.bscan)
-        sigma = _sigma(position.bscan)
+        image, variance = position.bscan.image, _variance(position.bscan)
         with stage("search"):
-            image: np.ndarray = as_plane(position.bscan.image)
-            variance, layers, needed = map(as_plane, (sigma**2, labels, sigma > 0))
+            layers = as_plane(labels, _LABELS)
             for each in self._settings.search:
-                image = nonlocal_average(image, variance, layers, needed, each, self._strength)
+                image = nonlocal_average(image, variance, layers, variance, each, self._strength)
         return image
 
 
-def _sigma(bscan: BScan) -> np.ndarray:
-    """A plane of the noise's σ."""
+def _variance(bscan: BScan) -> np.ndarray:
+    """A plane of the noise's."""
     with stage("regions"):
-        return as_plane(np.interp(blur(bscan.image, *_BRIGHTNESS_BLUR), bscan.noise.levels, bscan.noise.sigmas))
+        result = blur(bscan.image, *_BRIGHTNESS_BLUR, _VARIANCE)
+        _to_variance(result, bscan.noise.levels, bscan.noise.sigmas)
+        return result
+
+
+@kernel
+def _to_variance(brightness: np.ndarray, levels: np.ndarray, sigmas: np.ndarray) -> None:
+    for z in range(len(brightness)):
+        for x in range(0, brightness.shape[1], LANES):
+            sigma = sigma_at(load(brightness, (z, x)), levels, sigmas)
+            store(brightness, (z, x), sigma * sigma)

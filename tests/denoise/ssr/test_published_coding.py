@@ -27,11 +27,9 @@ def somp(patches, atoms, shares, sparsity):
 
 def coded(members, dictionaries, settings, upsample, labels, shares):
     result = as_plane(np.zeros((members.shape[1], members.shape[2] * upsample)))
-    shares, sigma = (
-        as_plane(np.broadcast_to(shares[:, None, None], members.shape)),
-        as_plane(np.full(labels.shape, 0.2)),
-    )
-    add_coded(as_plane(members), shares, sigma, np.uint8(labels), codebook(dictionaries, settings, upsample), result)
+    fused, variance = np.tensordot(shares, members, 1), np.full(labels.shape, 0.2**2)
+    planes = map(as_plane, (members, np.broadcast_to(shares[:, None, None], members.shape), fused, variance))
+    add_coded(codebook(dictionaries, settings, upsample), *planes, np.uint8(labels), result)
     return result
 
 
