@@ -15,6 +15,7 @@ from octstream.daemon.logs import log
 from octstream.daemon.metrics import Metrics
 from octstream.daemon.preview import Previews
 from octstream.daemon.publisher import Publisher
+from octstream.kernels.scheduling import never_interrupt
 from octstream.model.errors import InputError
 from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition
@@ -22,11 +23,10 @@ from octstream.pipeline.recipe import Recipe
 from octstream.pipeline.rolling import Line, Lines, Rolling
 from octstream.pipeline.warm_up import warm_up_apart
 from octstream.segment.builtin import BuiltIn
-from octstream.wire.messages import End, Frame
+from octstream.wire.messages import STALE_S, End, Frame
 from octstream.wire.published import SliceMessage
 
 MAX_STREAMS = 4
-STALE_S = 2.0  # a frame that has waited so long, as for the kernels to load, is nothing to steer by
 IDLE_S = 10.0  # then a stream's last frames are let go
 
 
@@ -102,6 +102,7 @@ class Aiming:
         return min(most, 2 if isinstance(self._recipe.segmenter, BuiltIn) else 1)
 
     def run(self, stopping: Callable[[], bool]) -> None:
+        never_interrupt()
         while not stopping():
             try:
                 if taken := self._take():

@@ -18,10 +18,10 @@ from octstream.wire import messages
 from octstream.wire.history import is_request
 from octstream.wire.keys import AllowList, attach
 from octstream.wire.published import RAW_TOPIC, TOPICS, SliceMessage
+from octstream.wire.sockets import is_readable
 
 QUEUE_BYTES = 64 * 2**20  # for all subscribers together
 TRACKED_BYTES = 4 * 2**20  # of a topic, between two messages whose departure is watched
-_READABLE, _MORE = int(zmq.POLLIN), int(zmq.SNDMORE)  # arithmetic on pyzmq's enums costs more than a send
 
 
 class Publisher:
@@ -88,7 +88,7 @@ class Publisher:
         return self._subscriptions[topic] > 0
 
     def _listen(self) -> None:
-        while not self._socket.closed and int(self._socket.get(zmq.EVENTS)) & _READABLE:
+        while not self._socket.closed and is_readable(self._socket):
             change = self._socket.recv(copy=False)
             kind, prefix = change.bytes[:1], change.bytes[1:]
             if kind not in (b"\x00", b"\x01"):
@@ -121,7 +121,7 @@ class Publisher:
         # So few are lent, and each stands for those of its topic before it. An answer has a topic of its own.
         lend = size > TRACKED_BYTES or kind == "answer"
         for part in parts:
-            self._socket.send(part, _MORE, copy=not lend)
+            self._socket.send(part, zmq.SNDMORE, copy=not lend)
         if not lend:
             self._socket.send(last)
             self._untracked[topic] = size

@@ -14,6 +14,7 @@ from zmq.utils.monitor import recv_monitor_message
 from octstream.model.errors import InputError
 from octstream.wire.keys import AllowList, attach
 from octstream.wire.messages import RECEIPT, End, Frame, Refusal, parse, read_header
+from octstream.wire.sockets import receive_parts
 
 # ZeroMQ drops the connection over a larger part, and with it the good frames queued behind. So a part that is merely
 # oversized is read and refused, and this limit only guards the memory.
@@ -62,9 +63,7 @@ class Listener:
         self._socket.close()
 
     def _receive(self) -> Frame | End | Refusal:
-        parts = [self._socket.recv(copy=False)]
-        while parts[-1].more:  # twice as quick as `recv_multipart`
-            parts.append(self._socket.recv(copy=False))
+        parts = receive_parts(self._socket)
         reply = None
         try:
             header = read_header(parts)

@@ -21,6 +21,7 @@ SOURCE_URL, PUBLISH_URL = "tcp://127.0.0.1:5555", "tcp://127.0.0.1:5556"
 MAX_HEADER = 64 * 1024
 MAX_META_DEPTH = 32
 MAX_WHOLE = 2**63 - 1
+STALE_S = 0.5  # an unrecorded frame that has waited so long, as for a daemon to start, is nothing to steer by
 RECEIPT = b"R"  # opens a receipt; to ZeroMQ, a first byte of 0 or 1 would be a subscription
 
 _DTYPE = re.compile(r"[<>=|]?[A-Za-z]{1,9}[0-9]{0,3}")  # NumPy would also parse records and subarrays

@@ -2,14 +2,17 @@
 
 import secrets
 import threading
+import time
 from dataclasses import dataclass
 from itertools import count
 
 import msgpack
 import zmq
 
+from octstream.kernels.scheduling import never_interrupt
 from octstream.wire import messages
 from octstream.wire.keys import KeyPath, attach, secure_client
+from octstream.wire.sockets import is_readable
 
 STEP_RECEIPTS, STEP_MESSAGES = 32, 3  # the work of one `step`, which an acquisition loop may have to wait for
 
@@ -46,7 +49,7 @@ class Outbox:
         self._filled = threading.Event()
         self._letters: dict[int, Letter] = {}  # by receipt, in order
         self._unsent: dict[int, None] = {}  # likewise
-        self._unrecorded: dict[int, None] = {}  # likewise
+        self._unrecorded: dict[int, float] = {}  # likewise, with the time of each
         self._listeners = 0  # of every topic: the daemon, and any plain SUB
         self.receipts = count(secrets.randbits(62))
         self.connected = False
@@ -72,7 +75,7 @@ class Outbox:
         with self._lock:
             self._letters[receipt], self._unsent[receipt] = letter, None
             if not letter.record:
-                self._unrecorded[receipt] = None
+                self._unrecorded[receipt] = time.monotonic()
             self.bytes += letter.size
         self._filled.set()
 
@@ -90,7 +93,7 @@ class Outbox:
             if self.closed:
                 return False
             heard = 0
-            while heard < STEP_RECEIPTS and int(self._socket.get(zmq.EVENTS)) & zmq.POLLIN:
+            while heard < STEP_RECEIPTS and is_readable(self._socket):
                 message = self._socket.recv(copy=False)
                 with self._lock:
                     self._hear(message)
@@ -110,6 +113,7 @@ class Outbox:
 
     def deliver(self) -> None:
         """Until it is closed, on a thread of its own, for a caller that cannot."""
+        never_interrupt()
         while not self.closed:
             self._filled.clear()
             if not self.step():
@@ -133,8 +137,9 @@ class Outbox:
         elif kind == b"\x01":
             self._listeners += 1
             if message.get("Socket-Type") == "XSUB":  # a plain SUB is no daemon, since it can confirm nothing
-                for receipt in self._unrecorded.keys() - self._unsent.keys():  # too old to aim by
-                    self._forget(receipt)
+                for receipt, since in list(self._unrecorded.items()):
+                    if receipt not in self._unsent or time.monotonic() - since > messages.STALE_S:  # too old to aim by
+                        self._forget(receipt)
                 self.connected, self._unsent = True, dict.fromkeys(self._letters)
 
     def _send_next(self) -> bool:

@@ -143,19 +143,21 @@ class Sender:
         header = fields | {"volume": volume, "index": index}
         header |= {"shape": array.shape, "dtype": messages.dtype_text(array.dtype)}
         pixels = array.tobytes()
-        checked = self._letter("bscan", header, pixels)[0]
+        checked = messages.parse(messages.read_header(self._pack("bscan", header)[1]), [pixels])
         assert isinstance(checked, messages.Frame)
         if self._block:
             outbox = self._outbox
             self._until(lambda: outbox.connected and len(outbox) < WINDOW_MESSAGES and outbox.bytes < self._budget)
 
-        checksum, position = google_crc32c.value(pixels), (checked.index, checked.repeat)
+        checksum, position = google_crc32c.value(pixels) if checked.record else 0, (checked.index, checked.repeat)
         scan = self._scan_of(checked, checksum)
         if not self._block and not self._make_room(checked, scan):
             self.dropped += 1
             scan.has_gaps = True
         else:
-            self._outbox.put(*self._letter("bscan", header | {"scan_id": scan.id}, pixels)[1:])
+            receipt, parts = self._pack("bscan", header | {"scan_id": scan.id})
+            messages.read_header(parts)  # the id may have taken it past the limit
+            self._outbox.put(receipt, Letter([*parts, pixels], False, checked.record))
             if checked.record:
                 scan.has_twins |= position in scan.sent
                 scan.sent[position] = checksum
@@ -190,9 +192,10 @@ class Sender:
             scan.has_ended = True
             if record and scan.has_gaps:
                 header["count"] = max((scan.count if count is None else count) or 0, scan.extent)
-        receipt, letter = self._letter("end", header)[1:]
-        if self._block or letter.record or self._outbox.connected:
-            self._outbox.put(receipt, letter)
+        receipt, parts = self._pack("end", header)
+        record = messages.parse(messages.read_header(parts), ()).record
+        if self._block or record or self._outbox.connected:
+            self._outbox.put(receipt, Letter(parts, record, record))
         if self._block:
             self.flush()
         if key:
@@ -264,19 +267,15 @@ class Sender:
         else:
             self._outbox.close(1000 if self._outbox.connected else 0)
 
-    def _letter(
-        self, kind: str, header: Mapping[str, Any], *payload: bytes
-    ) -> tuple[messages.Frame | messages.End, int, Letter]:
-        """A message as the daemon will read it, its receipt, and its parts."""
+    def _pack(self, kind: str, header: Mapping[str, Any]) -> tuple[int, list[bytes]]:
+        """A message's receipt, and its topic and header."""
         if self._outbox.closed:
             raise DeliveryError("this Sender has been closed")
         receipt = next(self._outbox.receipts)
         try:
-            parts = [*messages.pack(kind, {**header, "receipt": receipt}), *payload]
+            return receipt, messages.pack(kind, {**header, "receipt": receipt})
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"the header cannot be encoded: {error}") from None
-        message = messages.parse(messages.read_header(parts), payload)
-        return message, receipt, Letter(parts, kind == "end" and message.record, message.record)
 
     def _scan_of(self, frame: messages.Frame, checksum: int) -> _Scan:
         scan = self._scans.pop(key := (frame.volume, frame.scan_id, frame.record), None)

@@ -18,6 +18,7 @@ from octstream.wire import messages
 from octstream.wire.history import Answer, FolderHistory, RemoteHistory, fingerprint
 from octstream.wire.keys import KeyPath, attach, secure_client
 from octstream.wire.published import RAW_TOPIC, TOPICS, Published, SliceMessage, decode
+from octstream.wire.sockets import receive_parts
 
 Steps = Iterator[Published | None]  # None while an answer is awaited
 
@@ -116,7 +117,7 @@ class Subscriber:
                 return None
             left = max(deadline - time.monotonic(), 0)
             if self._socket.poll(int(1000 * min(left, 0.5))):  # in short waits, for Ctrl-C on Windows
-                parts = self._socket.recv_multipart(copy=False)
+                parts = receive_parts(self._socket)
                 self._steps = self._follow(messages.read_header(parts, limit=None), parts[2:])
             elif left < 0.5:
                 return None

@@ -1,4 +1,5 @@
 import threading
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,7 +9,7 @@ import zmq
 from octstream import DeliveryError, InputError, Sender
 from octstream.model.scan import Acquisition
 from octstream.sources.listener import Listener
-from octstream.wire.messages import End
+from octstream.wire.messages import STALE_S, End
 from tests.rig import free_address, wait_for
 
 FRAME = np.zeros((16, 16), np.uint8)
@@ -108,6 +109,16 @@ def test_without_blocking_it_drops_what_finds_no_room_and_says_so(url, context):
             sender.flush()
     assert [getattr(message, "index", None) for message in heard] == [0, 1, 2, 3, None, 0, None]
     assert [(end.count, end.frames) for end in (heard[4], heard[6])] == [(10, 4), (10, 1)]
+
+
+def test_a_daemon_that_comes_late_is_sent_no_old_frame_to_aim_by(url, context):
+    with Sender(url, block=False) as sender:
+        sender.send("aim", 0, FRAME, record=False)
+        sender.send("eye", 1, FRAME)
+        time.sleep(STALE_S)
+        with listening(context, url) as heard:
+            sender.flush()
+    assert [message.index for message in heard] == [1]
 
 
 def test_it_says_when_there_is_no_daemon(url):
