@@ -1,100 +1,158 @@
-"""What a 450×900 frame costs besides its reconstruction: python benchmarks/frame_cost.py [FRAMES]
+"""What a frame costs a real daemon besides its reconstruction: `python benchmarks/frame_cost.py`, on an idle machine.
 
-A real daemon receives, stores, syncs and publishes, but every slice is the same ready-made one. Its CPU time is given
-for each thread.
+A volume of the phantom is sent flat out, twice. The first run gives each thread's CPU time, and the verdict's share and
+delay. In the second, py-spy samples who holds the GIL; there is one worker then, so that the sampler has a core.
+It needs psutil and py-spy, and leave to read another process's memory.
 """
 
 import json
+import re
+import signal
+import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from unittest.mock import patch
 
+import click
 import numpy as np
 import psutil
-import zmq
 
-import octstream
+from octstream import Sender, SliceMessage, Subscriber, VolumeMessage
+from octstream.tasks.bench.scan import Sweep
 from octstream.wire.ports import free_address
 
-DEPTH, WIDTH, SLICES = 450, 900, 100
+SAMPLES_A_SECOND = 1000
+ONE_THREAD = "receiver", "recorder", "keeper", "ZeroMQ"
 
 
-def serve(names: Path, *options: str) -> None:
+def serve(*options):
+    """The daemon, with a clock round some of its functions. Each line of input asks for their times and its threads."""
     from octstream.cli import main
-    from octstream.daemon import service
-    from octstream.model.outputs import Slice
-    from octstream.pipeline.job import Job
+    from octstream.pipeline import job
+    from octstream.store import shards, writer
 
-    rows = (150 + 14 * np.arange(8)[:, None] + 20 * np.sin(np.arange(WIDTH) / 90)).astype(np.float32)
-    labels = (np.arange(DEPTH)[:, None, None] > rows).sum(axis=1, dtype=np.uint8)
-    ready = Slice(enhanced=20 * labels, boundaries=rows, labels=labels, confidence=rows / 300, fluid=0 * labels)
+    seconds = Counter()
 
-    def compute(job: Job, index: int) -> Slice:
-        job._windows.frames.read(index)
-        return ready
+    def clock(owner, name):
+        function = getattr(owner, name)
 
-    def name_threads() -> None:
-        while not time.sleep(0.5):
-            names.write_text(json.dumps({thread.native_id: thread.name for thread in threading.enumerate()}))
+        def clocked(*given, **named):
+            began, result = time.thread_time(), function(*given, **named)
+            spent = time.thread_time() - began
+            seconds[name] += spent
+            return result
 
-    threading.Thread(target=name_threads, daemon=True).start()
-    sys.argv[1:] = ["serve", *options]
-    with patch.object(Job, "compute", compute), patch.object(service, "warm_up_apart"):
-        main()
+        setattr(owner, name, clocked)
 
+    def tell():
+        for _ in sys.stdin:
+            print(json.dumps([seconds, {each.native_id: each.name for each in threading.enumerate()}]), flush=True)
 
-def spent(daemon: psutil.Process, names: Path) -> Counter:
-    known, seconds = json.loads(names.read_text()), Counter()
-    for thread in daemon.threads():
-        seconds[known.get(str(thread.id), "ZeroMQ").partition("-")[0]] += thread.user_time + thread.system_time
-    seconds["all"] = sum(daemon.cpu_times()[:2])
-    return seconds
+    for place in ((job.Job, "compute"), (job, "slice_figures"), (writer, "report"), (shards.Shards, "append")):
+        clock(*place)
+    threading.Thread(target=tell, daemon=True).start()
+    main(["serve", *options])
 
 
-def measure(count: int, folder: Path) -> None:
-    frames = np.random.default_rng(0).integers(0, 256, (SLICES, DEPTH, WIDTH), np.uint8)
-    source, publish, names = f"tcp://{free_address()}", f"tcp://{free_address()}", folder / "threads"
-    options = ["--store", folder / "scans", "--source", source, "--publish", publish, "--http", free_address()]
-    with (folder / "log").open("w") as log:
-        daemon = psutil.Popen([sys.executable, __file__, "serve", names, *options], stderr=log)
+@contextmanager
+def running(folder, *options):
+    """A daemon, and a function that plays it a scan and returns the seconds from the last slice to the verdict."""
+    source, publish = f"tcp://{free_address()}", f"tcp://{free_address()}"
+    options = "--store", folder, "--source", source, "--publish", publish, "--http", free_address(), *options
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    daemon = psutil.Popen([sys.executable, __file__, "serve", *options], **pipes, text=True, bufsize=1)
+
+    def heard():
+        while daemon.poll() is None:
+            yield subscriber.receive(1)
+        raise click.ClickException("the daemon has stopped")
+
+    def play(scan):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(sender.play, "eye", scan, count=len(scan))
+            for message in heard():
+                if isinstance(message, SliceMessage):
+                    last = time.perf_counter()
+                elif isinstance(message, VolumeMessage):
+                    return time.perf_counter() - last
+
     try:
-        with octstream.Sender(source) as sender, zmq.Context() as context, context.socket(zmq.SUB) as subscriber:
-            subscriber.subscribe("slice")
-            subscriber.connect(publish)
-
-            def play(volumes: int) -> None:
-                for _ in range(volumes):
-                    sender.play("eye", frames, count=SLICES, rate=200)
-                while list((folder / "scans/.octstream/open").iterdir()):
-                    time.sleep(0.05)
-
-            def drain() -> None:
-                while not done.is_set():
-                    if subscriber.poll(50):
-                        subscriber.recv_multipart(copy=False)
-
-            done = threading.Event()
-            (listening := threading.Thread(target=drain)).start()
-            play(2)
-            before = spent(daemon, names)
-            play(count // SLICES)
-            seconds = spent(daemon, names) - before
-            done.set()
-            listening.join()
-        print("ms of CPU a frame:", {name: round(1000 * each / count, 2) for name, each in seconds.most_common()})
-        print("files and folders a slice:", sum(1 for _ in (folder / "scans/eye.ome.zarr").rglob("*")) / SLICES)
+        with Sender(source) as sender, Subscriber(publish, topics=("slice", "volume", "status")) as subscriber:
+            next(message for message in heard() if getattr(message, "healthy", False))
+            yield daemon, play
     finally:
         daemon.kill()
         daemon.wait()
 
 
+def spent(daemon):
+    """CPU seconds, by thread and by function."""
+    print(file=daemon.stdin)
+    functions, names = json.loads(daemon.stdout.readline())
+    seconds = Counter(functions | {"all": sum(daemon.cpu_times()[:2])})
+    for thread in daemon.threads():
+        seconds[names.get(str(thread.id), "ZeroMQ").partition("-")[0]] += thread.user_time + thread.system_time
+    return seconds
+
+
+def holding_the_gil(daemon, work, record):
+    """Seconds, by whether they were in `Job.compute`, and by the innermost function of ours."""
+    spy = ["py-spy", "record", "--pid", str(daemon.pid), "--output", record]
+    spy += ["--gil", "--nonblocking", "--full-filenames", "--format", "raw", "--rate", str(SAMPLES_A_SECOND)]
+    with subprocess.Popen(spy, stdout=subprocess.PIPE, text=True) as sampler:
+        sampler.stdout.readline()
+        work()
+        sampler.send_signal(signal.SIGINT)
+        kept, torn = map(int, re.search(r"Samples: (\d+) Errors: (\d+)", sampler.stdout.read()).groups())
+    seconds = {True: Counter(), False: Counter()}
+    for stack, _, samples in (line.rpartition(" ") for line in record.read_text().splitlines()):
+        ours = re.findall(r"([^; ]+) \([^;]*octstream.([^;]+):\d+\)", stack) or [("other", "")]
+        is_compute = any(name.endswith("compute") and file.endswith("job.py") for name, file in ours)
+        seconds[is_compute][" ".join(ours[-1])] += int(samples) * (1 + torn / kept) / SAMPLES_A_SECOND
+    return seconds[True], seconds[False]
+
+
+@click.command()
+@click.option("--shape", default=(450, 900), type=(int, int))
+@click.option("--slices", default=400)
+@click.option("--functions", default=8, help="How many to list of those that hold the GIL.")
+def main(shape, slices, functions):
+    def listed(pairs):
+        return ", ".join(f"{name} {1000 * seconds / slices:.2f}" for name, seconds in pairs)
+
+    scan = Sweep(slices, shape, np.dtype(np.uint8))
+    with tempfile.TemporaryDirectory() as folder:
+        with running(folder) as (daemon, play):
+            play(scan.of_length(20))
+            before = spent(daemon)
+            delay = play(scan)
+            cpu = spent(daemon)
+            cpu.subtract(before)
+        with running(folder, "--threads", "1") as (daemon, play):
+            play(scan.of_length(20))
+            inside, outside = holding_the_gil(daemon, lambda: play(scan), Path(folder, "samples"))
+        files = sum(1 for _ in Path(folder, "eye~2.ome.zarr").rglob("*"))
+
+    own = {"workers": cpu["worker"] - cpu["compute"], **{name: cpu[name] for name in ONE_THREAD}}
+    own["syncs and the rest"] = cpu["all"] - cpu["compute"] - sum(own.values())
+    print("In ms a frame.\nCPU:", listed([("Job.compute", cpu["compute"]), ("the daemon's own", sum(own.values()))]))
+    print("    ", listed(own.items()))
+    for name, held in (("Job.compute", inside), ("the daemon's own", outside)):
+        print(f"GIL: {listed([(name, held.total())])}\n    ", listed(held.most_common(functions)))
+    serial = {"GIL": inside.total() + outside.total(), "shards' lock": cpu["append"]}
+    serial |= {name: cpu[name] for name in ONE_THREAD}
+    print("Serial:", listed(serial.items()))
+    rates = (f"{slices / max(cpu['all'] / cores, *serial.values()):.0f} on {cores}" for cores in (4, 8, 16))
+    print("Frames a second, at most, by the number of such cores:", ", ".join(rates))
+    print(f"Verdict: {delay:.3f} s after the last slice; {cpu['report'] / cpu['all']:.2%} of the CPU time,", end=" ")
+    print(f"and {cpu['slice_figures'] / cpu['all']:.2%} for the slices' figures")
+    print(f"Files and folders a slice: {files / slices:.2f}")
+
+
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["serve"]:
-        serve(Path(sys.argv[2]), *sys.argv[3:])
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            measure(int(sys.argv[1]) if len(sys.argv) > 1 else 1000, Path(scratch))
+    serve(*sys.argv[2:]) if sys.argv[1:2] == ["serve"] else main()

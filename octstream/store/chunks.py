@@ -20,6 +20,7 @@ BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _TEXT = {"name": "vlen-utf8", "configuration": {}}
 _ZSTD = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
 _CRC32C = {"name": "crc32c"}
+_ZEROS = bytes(2**16)
 _KEYS = {"name": "default", "configuration": {"separator": "."}}  # "/" would cost two folders for each chunk
 
 
@@ -37,6 +38,12 @@ class GoneError(DamagedError, FileNotFoundError):
 
 def checksum(content: Any) -> bytes:
     return google_crc32c.value(content).to_bytes(4, "little")
+
+
+def is_blank(array: np.ndarray) -> bool:
+    """Whether every byte of a contiguous array is 0. Unlike NumPy, this stops at the first that is not."""
+    content = array.data.cast("B")
+    return all(_ZEROS.startswith(content[at : at + len(_ZEROS)]) for at in range(0, len(content), len(_ZEROS)))
 
 
 @lru_cache(8)
@@ -128,7 +135,7 @@ class Chunks:
 
     def path(self, key: Key) -> str:
         """A short key is padded with zeros."""
-        return ".".join((self._stem, *map(str, key))) + ".0" * (len(self.chunk_shape) - len(key))
+        return self._stem + (".%d" * len(key) + ".0" * (len(self.chunk_shape) - len(key))) % key
 
     def written(self) -> list[Key]:
         places = (name.split(".")[1:] for name in os.listdir(self.folder) if name.startswith("c."))
@@ -143,7 +150,7 @@ class Chunks:
         """The buffers that make up a stored chunk."""
         content: Any = self.serialized(chunk)
         if self._compressed:  # most slices have no fluid, and a look takes a tenth of the time
-            content = zstd.compress(content, 1) if content.max() else _compressed_zeros(content.size)
+            content = _compressed_zeros(content.size) if is_blank(content) else zstd.compress(content, 1)
         return [content, checksum(content)] if self._checked else [content]
 
     def write(self, key: Key, chunk: np.ndarray, *, durable: bool = False) -> str:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 
 from octstream.model.outputs import OUTPUTS, Outputs, Slice
+from octstream.store.chunks import is_blank
 from octstream.store.reader import StoredVolume
 from octstream.wire import messages
 
@@ -44,12 +46,12 @@ class SliceMessage(Outputs):
 
     def encode(self) -> tuple[dict[str, Any], list[np.ndarray]]:
         arrays = self.arrays() | ({} if self.raw is None else {"raw": self.raw})
-        if self.fluid is not None and not self.fluid.max():  # as in most slices. It would be a third of the message
-            arrays["fluid"] = self.fluid[:0]
-        parts = [np.ascontiguousarray(array, _dtype(name, self.enhanced.dtype)) for name, array in arrays.items()]
+        parts = {name: np.ascontiguousarray(array, _dtype(name, self.enhanced.dtype)) for name, array in arrays.items()}
+        if "fluid" in parts and is_blank(parts["fluid"]):  # as in most slices. It would be a third of the message
+            parts["fluid"] = parts["fluid"][:0]
         header = {name: getattr(self, name) for name in _SLICE_HEADER}
         header |= {"shape": self.enhanced.shape, "dtype": messages.dtype_text(self.enhanced.dtype)}
-        return header | {"outputs": list(arrays)}, parts
+        return header | {"outputs": list(parts)}, list(parts.values())
 
     @classmethod
     def decode(cls, header: Mapping[str, Any], parts: Sequence[Any]) -> Self:
@@ -75,6 +77,7 @@ def _among(header: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: header[name] for name in names if name in header}
 
 
+@cache
 def _dtype(name: str, frames: str | np.dtype) -> np.dtype:
     """The header gives the type of the pixels, and every other output is little-endian."""
     own = OUTPUTS[name].dtype if name in OUTPUTS else None
