@@ -18,18 +18,19 @@ class Memo(Generic[T]):
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
         with self._lock:
-            mine: Future[T] = Future()
-            future = self._values.setdefault(key, mine)
+            if is_mine := key not in self._values:
+                self._values[key] = Future()
+            future = self._values[key]
             self._values.move_to_end(key)
             if len(self._values) > self._size:
                 self._values.popitem(last=False)
-        if future is mine:
+        if is_mine:
             try:
-                mine.set_result(compute())
+                future.set_result(compute())
             except BaseException as error:
                 with self._lock:  # a read that failed may work next time
                     self._values.pop(key, None)
-                mine.set_exception(error)
+                future.set_exception(error)
         return future.result()
 
     def clear(self) -> None:

@@ -84,8 +84,9 @@ def _thumbnail(frame: np.ndarray) -> np.ndarray:
     depth, width = frame.shape[0] // rows, frame.shape[1] // columns
     left = (frame.shape[1] - width * columns) // 2
     with np.errstate(all="ignore"):
-        cells = frame[: depth * rows, left : left + width * columns].reshape(depth, rows, width, columns)
-        small = np.nan_to_num(cells.mean(axis=(1, 3), dtype=float), posinf=0, neginf=0).clip(-1e100, 1e100)
+        cells = frame[: depth * rows, left : left + width * columns].reshape(depth, rows, -1)
+        sums = cells.sum(axis=1, dtype=float).reshape(depth, width, columns) @ np.ones(columns)  # one axis at a time
+        small = np.nan_to_num(sums, posinf=0, neginf=0).clip(-1e100, 1e100)
     return small - small.mean()
 
 
