@@ -18,19 +18,18 @@ class Memo(Generic[T]):
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
         with self._lock:
-            if is_mine := key not in self._values:
-                self._values[key] = Future()
-            future = self._values[key]
+            mine: Future[T] = Future()
+            future = self._values.setdefault(key, mine)
             self._values.move_to_end(key)
             if len(self._values) > self._size:
                 self._values.popitem(last=False)
-        if is_mine:
+        if future is mine:
             try:
-                future.set_result(compute())
+                mine.set_result(compute())
             except BaseException as error:
                 with self._lock:  # a read that failed may work next time
                     self._values.pop(key, None)
-                future.set_exception(error)
+                mine.set_exception(error)
         return future.result()
 
     def clear(self) -> None:
