@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from octstream.denoise.cells import sine_taper
-from octstream.kernels.jit import inline, kernel
+from octstream.kernels.jit import inline, kernel, variable
 from octstream.kernels.plane import Scratch, as_plane, blur, mirror
 from octstream.kernels.products import products
 from octstream.kernels.simd import LANES, higher, if_less, largest, load, peek, ramp, splat, store
@@ -29,27 +29,35 @@ _HIGH_PASS_SCRATCH = Scratch()
 class Multiscale:
     """The multiscale structural dictionary: one orthonormal subdictionary for each cluster of each scale."""
 
-    centroids: np.ndarray  # (pixel, cluster), with no mean and unit length, filled up to whole vectors with zeros
+    span: np.ndarray  # (pixel, direction): the few orthonormal patches that make up nearly all of each centroid
+    centroids: np.ndarray  # (direction, cluster), of unit length, filled up to whole vectors with zeros
     analysis: np.ndarray  # (cluster, pixel, atom)
     synthesis: np.ndarray  # (cluster, atom, padded pixel)
 
     @classmethod
     def of(cls, centroids: np.ndarray, bases: np.ndarray) -> "Multiscale":
         """From (cluster, pixel) centroids and (cluster, atom, pixel) bases."""
-        centroids = centroids / np.maximum(np.linalg.norm(centroids, axis=1, keepdims=True), 1e-20)
-        centroids = np.pad(centroids, ((0, -len(centroids) % LANES), (0, 0)))
-        tables = centroids.T, bases.mT, np.pad(bases, ((0, 0), (0, 0), (0, PADDED - PIXELS)))
+        span = np.linalg.svd(_unit(centroids))[2][:LANES].T
+        centroids = np.pad(_unit(centroids @ span), ((0, -len(centroids) % LANES), (0, 0)))
+        tables = span, centroids.T, bases.mT, np.pad(bases, ((0, 0), (0, 0), (0, PADDED - PIXELS)))
         return cls(*(np.ascontiguousarray(table, np.float32) for table in tables))
 
 
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-20)
+
+
 @kernel
-def _best_centroids(image: np.ndarray, places: np.ndarray, centroids: np.ndarray) -> np.ndarray:
+def _best_centroids(image: np.ndarray, places: np.ndarray, span: np.ndarray, centroids: np.ndarray) -> np.ndarray:
     starts, chosen = places[:, 0] * (image.strides[0] // 4) + places[:, 1], np.empty(len(places), np.int64)
     fits, nothing = np.empty((_CHUNK, centroids.shape[1]), np.float32), np.zeros(centroids.shape[1], np.float32)
-    patch = np.int64(ROWS), np.int64(COLUMNS)
+    reduced, rows, lowest = np.empty((_CHUNK, LANES), np.float32), np.arange(_CHUNK) * LANES, np.float32(-np.inf)
     for first in range(0, len(places), _CHUNK):
-        products(image, starts[first : first + _CHUNK], patch, centroids, nothing, np.float32(-np.inf), fits)
-        for n in range(min(_CHUNK, len(places) - first)):
+        count = min(_CHUNK, len(places) - first)
+        patch, row = (variable(ROWS), variable(COLUMNS)), (variable(1), variable(LANES))
+        products(image, starts[first : first + count], patch, span, nothing, lowest, reduced)
+        products(reduced, rows[:count], row, centroids, nothing, lowest, fits)
+        for n in range(count):
             best = where = splat(0)
             for k in range(0, centroids.shape[1], LANES):
                 fit = load(fits, (n, k)) * load(fits, (n, k))
@@ -77,7 +85,7 @@ def select(estimate: np.ndarray, places: np.ndarray, dictionary: Multiscale) -> 
     """For each patch, the subdictionary whose centroid correlates best with its high-pass part, in either sign."""
     detail = high_pass(estimate, _HIGH_PASS_SCRATCH)
     mirror(detail, ROWS, COLUMNS)
-    return _best_centroids(detail, places, dictionary.centroids)
+    return _best_centroids(detail, places, dictionary.span, dictionary.centroids)
 
 
 def shrink(
