@@ -9,7 +9,7 @@ from octstream.denoise.cells import sine_taper
 from octstream.kernels.jit import inline, kernel, variable
 from octstream.kernels.plane import Scratch, as_plane, blur, mirror
 from octstream.kernels.products import products
-from octstream.kernels.simd import LANES, higher, if_less, largest, load, peek, ramp, splat, store
+from octstream.kernels.simd import LANES, higher, if_less, largest, load, peek, ramp, splat, store, total
 
 ROWS, COLUMNS = 6, 10  # of a patch: as many pixels as the paper's 3×20, which follows a slope or a spot less well
 PIXELS = ROWS * COLUMNS
@@ -33,13 +33,14 @@ class Multiscale:
     centroids: np.ndarray  # (direction, cluster), of unit length, filled up to whole vectors with zeros
     analysis: np.ndarray  # (cluster, pixel, atom)
     synthesis: np.ndarray  # (cluster, atom, padded pixel)
+    spectra: np.ndarray  # (cluster, atom): each atom's share of the energy of the cluster's patches; none for the flat
 
     @classmethod
-    def of(cls, centroids: np.ndarray, bases: np.ndarray) -> "Multiscale":
-        """From (cluster, pixel) centroids and (cluster, atom, pixel) bases."""
+    def of(cls, centroids: np.ndarray, bases: np.ndarray, spectra: np.ndarray) -> "Multiscale":
+        """From (cluster, pixel) centroids, (cluster, atom, pixel) bases and their spectra."""
         span = np.linalg.svd(_unit(centroids))[2][:LANES].T
         centroids = np.pad(_unit(centroids @ span), ((0, -len(centroids) % LANES), (0, 0)))
-        tables = span, centroids.T, bases.mT, np.pad(bases, ((0, 0), (0, 0), (0, PADDED - PIXELS)))
+        tables = span, centroids.T, bases.mT, np.pad(bases, ((0, 0), (0, 0), (0, PADDED - PIXELS))), spectra
         return cls(*(np.ascontiguousarray(table, np.float32) for table in tables))
 
 
@@ -94,28 +95,31 @@ def shrink(
     places: np.ndarray,
     chosen: np.ndarray,
     dictionary: Multiscale,
-    weights: tuple[float, float, float],
+    weights: tuple[float, float, float, float],
     scratch: Scratch | None = None,
 ) -> np.ndarray:
     """One reweighted step of equation 4, from three planes: the noisy image, the non-local average, the last estimate.
 
-    With a, β and c their coefficients, v the variance and (p, q, r) the weights, a coefficient is first drawn toward
-    the non-local one, to β + (a − β) · s / (s + v) where s = p (c − β)² + q c², and then toward zero, by the factor
-    c² / (c² + r v). All three are taken about the mean of the non-local patch, which also keeps what no atom spans.
+    With a, β and c their coefficients, v the variance and (p, q, r, u) the weights, an atom's energy e is (1 − u) c²,
+    plus u times its usual share of the patch's. A coefficient is first drawn toward the non-local one, to
+    β + (a − β) · s / (s + v) where s = p (c − β)² + q e, and then toward zero, by the factor e / (e + r v). All three
+    are taken about the mean of the non-local patch, which also keeps what no atom spans.
     """
     for each in planes:
         mirror(each, ROWS, COLUMNS)
     result = as_plane(planes[1], scratch)
-    tables = dictionary.analysis, dictionary.synthesis, np.array(weights, np.float32), _WINDOW
+    tables = dictionary.analysis, dictionary.synthesis, dictionary.spectra, np.array(weights, np.float32), _WINDOW
     _shrink(*planes, variance, places, chosen, *tables, result)
     return result
 
 
 @inline
-def _change(a: Any, beta: Any, c: Any, variance: Any, weights: np.ndarray) -> Any:
-    spread = weights[0] * (c - beta) * (c - beta) + weights[1] * c * c
+def _change(a: Any, beta: Any, c: Any, spectrum: Any, variance: Any, weights: np.ndarray) -> Any:
+    detail = if_less(ramp(), 1, 0, c * c)
+    energy = c * c + weights[3] * (spectrum * total(detail) - detail)
+    spread = weights[0] * (c - beta) * (c - beta) + weights[1] * energy
     drawn = beta + (a - beta) * (spread / (spread + variance))
-    return drawn * (c * c / (c * c + weights[2] * variance)) - beta
+    return drawn * (energy / (energy + weights[2] * variance)) - beta
 
 
 @kernel
@@ -128,6 +132,7 @@ def _shrink(
     chosen: np.ndarray,
     analysis: np.ndarray,
     synthesis: np.ndarray,
+    spectra: np.ndarray,
     weights: np.ndarray,
     window: np.ndarray,
     result: np.ndarray,
@@ -145,7 +150,7 @@ def _shrink(
                 c += peek(last, (z + dz, x + dx)) * atoms
         v = peek(variance, (min(max(z + ROWS // 2, 0), depth - 1), min(max(x + COLUMNS // 2, 0), width - 1)))
         mean = if_less(ramp(), 1, b, 0)
-        store(code, (0,), _change(a - mean, b - mean, c - mean, v, weights))
+        store(code, (0,), _change(a - mean, b - mean, c - mean, load(spectra, (k, 0)), v, weights))
         _draw(code, synthesis[k], patch)
         for dz in range(ROWS):
             for dx in range(0, COLUMNS, LANES):

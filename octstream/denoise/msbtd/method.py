@@ -32,7 +32,7 @@ SEARCH = Search(
     window=(7, 49), step=(1, 3), widening=1, falloff=(2, 30), keep=20, stride=STRIDE,
     patch=(5, 12), patch_step=(2, 3), tolerance=0.45, other_layer=1,
 )  # fmt: skip
-WEIGHTS = (0.4, 0.2, 0.075)  # p, q and r of `shrink`
+WEIGHTS = (0.38, 0.3, 0.11, 0.4)  # p, q, r and u of `shrink`
 
 _MAPS = Scratch()
 _WIDE = Scratch()

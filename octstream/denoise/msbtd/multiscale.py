@@ -42,7 +42,7 @@ def learn(image: np.ndarray, noise: Noise) -> Multiscale:
     trusted = sklearn.config_context(assume_finite=True, skip_parameter_validation=True)
     with stage("learn"), _ONE_AT_A_TIME, threadpool_limits(1), trusted:
         picture = Image.fromarray((image - np.float32(noise.floor)) / np.float32(noise.peak - noise.floor))
-        random, cosines, centroids, bases = np.random.default_rng(0), _cosines(), [], []
+        random, cosines, centroids, bases, spectra = np.random.default_rng(0), _cosines(), [], [], []
         for scale in SCALES:
             size = max(round(picture.width * scale), COLUMNS), max(round(picture.height * scale), ROWS)
             scaled = as_plane(np.asarray(picture.resize(size, Image.Resampling.BILINEAR)))
@@ -58,7 +58,8 @@ def learn(image: np.ndarray, noise: Noise) -> Multiscale:
                 # With each patch's negative, since a centroid is matched in either sign.
                 found = PCA(ATOMS - 1, svd_solver="covariance_eigh").fit(np.concatenate([own, -own]))
                 bases.append(np.vstack([np.full(PIXELS, PIXELS**-0.5), found.components_]))
-        return Multiscale.of(np.concatenate(centroids), np.stack(bases))
+                spectra.append([0, *found.explained_variance_ratio_])
+        return Multiscale.of(np.concatenate(centroids), np.stack(bases), np.array(spectra))
 
 
 def _sample(image: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

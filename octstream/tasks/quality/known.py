@@ -10,7 +10,7 @@ from octstream.tasks.quality.layers import drawn
 from octstream.tasks.quality.sets import DataSet, Figures, Setting, means
 from octstream.tasks.quality.shares import Truth, band, blurred, ratio, survival
 
-_SPECKLE = ((0.13, 1), (0.17, 2), (0.21, 4), (0.17, 1), (0.21, 2), (0.13, 4))  # σ over the range, and frames averaged
+SPECKLE = ((0.13, 1), (0.17, 2), (0.21, 4), (0.17, 1), (0.21, 2), (0.13, 4))  # σ over the range, and frames averaged
 _TALLEST = 700  # rows. A taller scan is oversampled, and is halved
 _FOCI, _SLICES = 15, 24
 
@@ -21,17 +21,14 @@ def figures(data: DataSet, setting: Setting) -> Iterator[tuple[str, Figures]]:
         yield "", {"capillaries": _capillaries(data.volume()[:_SLICES].astype(np.float32), setting, random)}
         return
     rows = []
-    for (path, image), (share, frames) in zip(data.images(), cycle(_SPECKLE)):
-        clean = _cleaned(image)
-        sigma = share * float(np.ptp(np.percentile(clean, (20, 99.5))))
-        speckle = np.log(random.standard_gamma(frames, clean.shape, np.float32) + np.float32(1e-9))
-        noisy = clean + (speckle - speckle.mean()) * (sigma / speckle.std())
+    for (path, image), (share, frames) in zip(data.images(), cycle(SPECKLE)):
+        clean = cleaned(image)
+        noisy, sigma = speckled(clean, share, frames, random)
         truth, result = Truth(clean, noisy), setting.middle(noisy)
         shares, line = truth.shares(result), 1.5 * sigma * _membrane(truth.tissue)
         rows.append(
             {
-                "gain": 10
-                * np.log10(ratio(sigma**2 * truth.tissue.sum(), ((result - clean)[truth.tissue] ** 2).sum())),
+                "gain": gain(result, clean, truth.tissue, sigma),
                 "layering": shares["layering"],
                 "texture": shares["texture"],
                 "membrane": survival(line, result, setting.middle(noisy + line)),
@@ -42,7 +39,19 @@ def figures(data: DataSet, setting: Setting) -> Iterator[tuple[str, Figures]]:
     yield "", means(rows)
 
 
-def _cleaned(image: np.ndarray) -> np.ndarray:
+def speckled(clean: np.ndarray, share: float, frames: int, random: np.random.Generator) -> tuple[np.ndarray, float]:
+    """With the speckle of that many averaged frames, and its σ, which is that share of the image's range."""
+    sigma = share * float(np.ptp(np.percentile(clean, (20, 99.5))))
+    speckle = np.log(random.standard_gamma(frames, clean.shape, np.float32) + np.float32(1e-9))
+    return clean + (speckle - speckle.mean()) * (sigma / speckle.std()), sigma
+
+
+def gain(result: np.ndarray, clean: np.ndarray, tissue: np.ndarray, sigma: float) -> float:
+    """How far the error in the tissue has fallen, in dB."""
+    return 10 * np.log10(ratio(sigma**2 * tissue.sum(), ((result - clean)[tissue] ** 2).sum()))
+
+
+def cleaned(image: np.ndarray) -> np.ndarray:
     """Without an export's white border, and with what noise is left smoothed away."""
     white, edge = image == image.max(), np.ones(image.shape, bool)
     edge[1:-1, 1:-1] = False

@@ -40,7 +40,7 @@ def test_the_centroid_that_correlates_best_is_selected(dictionary):
     image = as_plane(NOISY[60:71, :47])
     places = coding.grid(image)[:-1]
     detail = np.array(coding.high_pass(image))
-    fits = abs(np.array([patch(detail, *place) for place in places]) @ dictionary.centroids)
+    fits = abs(np.array([patch(detail, *place) for place in places]) @ dictionary.span @ dictionary.centroids)
     chosen = coding.select(image, places, dictionary)
     assert chosen.max() < len(dictionary.analysis)
     np.testing.assert_allclose(fits[np.arange(len(places)), chosen], fits.max(axis=1), rtol=1e-5)
@@ -50,17 +50,18 @@ def test_shrinkage_and_aggregation(dictionary):
     random = np.random.default_rng(0)
     images, variance = random.normal(100, 20, (3, 9, 43)), random.uniform(50, 400, (9, 43))
     places = coding.grid(variance)
-    chosen, (p, q, r) = random.integers(len(dictionary.analysis), size=len(places)), (0.5, 0.3, 0.1)
+    chosen, (p, q, r, u) = random.integers(len(dictionary.analysis), size=len(places)), (0.5, 0.3, 0.1, 0.4)
     expected, cover = np.pad(images[1], 10), np.zeros((29, 63))
     window = np.outer(sine_taper(6, 2), sine_taper(10, 3))
     for (z, x), k in zip(places, chosen, strict=True):
         atoms, v = dictionary.analysis[k].T, variance[np.clip(z + 3, 0, 8), np.clip(x + 5, 0, 42)]
         a, beta, c = (atoms @ (patch(image, z, x) - patch(images[1], z, x).mean()) for image in images)
-        s = p * (c - beta) ** 2 + q * c**2
-        alpha = (beta + (a - beta) * s / (s + v)) * c**2 / (c**2 + r * v)
+        e = np.r_[c[0] ** 2, (1 - u) * c[1:] ** 2 + u * dictionary.spectra[k, 1:] * (c[1:] ** 2).sum()]
+        s = p * (c - beta) ** 2 + q * e
+        alpha = (beta + (a - beta) * s / (s + v)) * e / (e + r * v)
         expected[z + 10 : z + 16, x + 10 : x + 20] += ((alpha - beta) @ atoms).reshape(6, 10) * window
         cover[z + 10 : z + 16, x + 10 : x + 20] += window
-    found = coding.shrink(tuple(map(as_plane, images)), as_plane(variance), places, chosen, dictionary, (p, q, r))
+    found = coding.shrink(tuple(map(as_plane, images)), as_plane(variance), places, chosen, dictionary, (p, q, r, u))
     np.testing.assert_allclose(cover[10:-10, 10:-10], 1)
     np.testing.assert_allclose(found, expected[10:-10, 10:-10], atol=2e-3)
 
