@@ -53,7 +53,7 @@ def main(seconds, rate, shape):
                     if daemon.poll() is not None:
                         raise click.ClickException("the daemon did not start")
                 sender.wait()
-                before = set(Path(folder).rglob("*"))
+                before = {*Path(folder).rglob("*"), Path(folder, ".octstream/probe")}  # which comes and goes
                 sending = pool.submit(aim, sender, frames, count := int(seconds * rate), rate)
                 latencies, megabytes = [], []
                 while not sending.done():

@@ -5,10 +5,11 @@ import sys
 import msgpack
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from octstream import InputError
+from octstream import InputError, SliceMessage
+from octstream.model.outputs import Slice
 from octstream.model.scan import Acquisition
 from octstream.wire import messages
 from tests.rig import free_address
@@ -94,6 +95,18 @@ def test_any_bytes_are_parsed_or_refused(place, junk, cut):
         assert parse(header[:place] + junk + header[place + cut :], bytes(320)).pixels.nbytes == 320
     except InputError as error:
         assert str(error)
+
+
+@given(st.none() | st.integers(0, 300 * 500 - 1))
+@example(300 * 500 - 1)
+def test_fluid_travels_only_if_there_is_any(pixel):
+    fluid, rows = np.zeros((300, 500), np.uint8), np.zeros((8, 500), np.float32)
+    if pixel is not None:
+        fluid.flat[pixel] = 2
+    done = Slice(enhanced=fluid, boundaries=rows, labels=fluid, confidence=rows, fluid=fluid)
+    header, parts = SliceMessage.of(done, "eye", None, 0, (None,) * 3).encode()
+    assert parts[-1].size == (0 if pixel is None else fluid.size)
+    np.testing.assert_array_equal(SliceMessage.decode(header, [part.tobytes() for part in parts]).fluid, fluid)
 
 
 def test_ends_that_are_never_closed_do_not_hang_the_collector():
