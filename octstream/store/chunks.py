@@ -185,7 +185,7 @@ class Chunks:
             return content[: file.readinto(content.data)]
 
     def blank(self) -> np.ndarray:
-        return np.full(self.chunk_shape, self.fill, self.dtype)
+        return np.full(self.chunk_shape, self.dtype.type(self.fill), self.dtype)  # it may be the text "NaN"
 
     def read_or_blank(self, key: Key) -> np.ndarray:
         try:
