@@ -5,7 +5,7 @@ import timeit
 import numba
 import numpy as np
 
-from octstream.denoise.ssr.coder import FACTS, SHARE, SIGMA
+from octstream.denoise.ssr.coder import FACTS, JOINT, SHARE, SIGMA, Planes
 from octstream.kernels.plane import Scratch, as_plane, blur, mirror
 from octstream.kernels.simd import LANES, load, splat, store, total
 from octstream.pipeline.profile import Profile
@@ -49,16 +49,19 @@ def main():
     grid = [-(-side // cell) + 1 for side, cell in zip(SHAPE, coder.settings.cell, strict=True)]
     regions, facts = np.ones(grid, np.uint8), np.zeros((*grid, FACTS), np.float32)
     facts[..., [SIGMA, SHARE]] = 0.8
-    for each in planes:
+    facts[..., JOINT], members = 1, as_plane(500 * planes[:2], dtype=np.int16)
+    for each in members:
         mirror(each, *coder.settings.patch)
     tables = coder.tables
-    products = 2 * tables.analysis[0].size + tables.encoder.size + tables.mixer.size + tables.decoder.size
+    products = 2 * tables.analysis.weights[0].size + sum(
+        each.weights.size for each in (tables.encoder, tables.mixer, tables.decoder)
+    )
 
     # For each 16 pixels: the vector operations that the mathematics needs, and the planes read or written.
     kernels = {
         "code": (
-            lambda: coder.add_coded(*planes[:2], regions, facts, planes[2]),
-            products * regions.size / image.size,
+            lambda: coder.add_coded(Planes(*members, 1 / 500), regions, facts, planes[2]),
+            products / 2 * regions.size / image.size,  # an operation does two products of int16
             4,
         ),
         "blur, 7 by 7 taps": (lambda: blur(image, 1.2, 1.2, scratch), 14, 2),

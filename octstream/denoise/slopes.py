@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from octstream.denoise.labels import way_up
 from octstream.kernels.jit import kernel
 from octstream.kernels.simd import LANES
 from octstream.model.scan import BOUNDARIES
@@ -15,7 +14,7 @@ _RUN = 24  # columns either way over which a slope is taken
 
 def slopes(anatomy: Anatomy, bscan: BScan) -> np.ndarray | None:
     """(row, 16 columns) of the B-scan, in rows for a column. None unless the layers are found somewhere."""
-    (depth, width), way = bscan.image.shape, way_up(anatomy)
+    (depth, width), way = bscan.image.shape, anatomy.way
     step = bscan.encoding.binning[1] * anatomy.labels.shape[1] // bscan.frame.shape[1]
     rows = anatomy.boundaries[list(_LEADING)[::way], ::step] / bscan.encoding.binning[0]
     known = np.isfinite(rows)

@@ -3,7 +3,6 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -14,24 +13,20 @@ class Memo(Generic[T]):
 
     def __init__(self, size: int) -> None:
         self._size, self._lock = size, threading.Lock()
-        self._values: OrderedDict[Hashable, Future[T]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, tuple[threading.Lock, list[T]]] = OrderedDict()
 
     def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A failure is not kept, since a read that failed may work next time."""
         with self._lock:
-            mine: Future[T] = Future()
-            future = self._values.setdefault(key, mine)
-            self._values.move_to_end(key)
-            if len(self._values) > self._size:
-                self._values.popitem(last=False)
-        if future is mine:
-            try:
-                mine.set_result(compute())
-            except BaseException as error:
-                with self._lock:  # a read that failed may work next time
-                    self._values.pop(key, None)
-                mine.set_exception(error)
-        return future.result()
+            computing, value = self._entries.setdefault(key, (threading.Lock(), []))
+            self._entries.move_to_end(key)
+            if len(self._entries) > self._size:
+                self._entries.popitem(last=False)
+        with computing:
+            if not value:
+                value.append(compute())
+        return value[0]
 
     def clear(self) -> None:
         with self._lock:
-            self._values.clear()
+            self._entries.clear()

@@ -1,4 +1,4 @@
-"""Planes: float32 images with a margin all round, so that kernels need no special case at the edges.
+"""Planes: images with a margin all round, so that kernels need no special case at the edges.
 
 A `Plane` is a (row, column) view into a larger buffer. Kernels work in whole vectors, so they read and write past its
 last column, and they reach into the margin with negative indices. They check no bounds, so every function that hands
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from octstream.kernels.jit import inline, kernel, variable
-from octstream.kernels.simd import LANES, load, peek, poke, splat, store
+from octstream.kernels.simd import LANES, backward, load, peek, poke, splat, store
 from octstream.kernels.taps import gaussian
 
 MARGIN_ROWS, MARGIN_COLUMNS = 24, 48
@@ -35,9 +35,7 @@ def checked(image: np.ndarray) -> Plane:
     root = image
     while isinstance(root, Plane):
         root = root.base  # type: ignore[assignment]
-    if not (
-        isinstance(image, Plane) and type(root) is _Padded and image.dtype == np.float32 and image.strides[-1] == 4
-    ):
+    if not (isinstance(image, Plane) and type(root) is _Padded and image.strides[-1] == image.itemsize):
         raise TypeError("a kernel takes a padded plane and no other array: see `as_plane`")
     return image
 
@@ -48,13 +46,20 @@ class Scratch(threading.local):
     A module keeps its own, as private constants. A plane made on one is valid until the next is.
     """
 
-    buffer = np.empty(0, np.float32)
+    buffer = np.empty(0, np.uint8)
     last: Plane | None = None
 
 
-def _aligned(size: int) -> np.ndarray:
-    buffer = np.empty(size + LANES, np.float32)
-    return buffer[-buffer.ctypes.data % 64 // 4 :][:size]
+def _bytes(size: int) -> np.ndarray:
+    buffer = np.empty(size + 64, np.uint8)
+    return buffer[-buffer.__array_interface__["data"][0] % 64 :][:size]
+
+
+def aligned(table: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """A copy whose vectors do not straddle cache lines."""
+    copy: np.ndarray = _bytes(table.size * np.dtype(dtype).itemsize).view(dtype).reshape(table.shape)
+    copy[...] = table
+    return copy
 
 
 @inline
@@ -63,25 +68,32 @@ def _pitch(columns: int) -> int:
 
 
 @kernel
+def block(shape: tuple[int, ...]) -> np.ndarray:
+    """`np.empty` of float32, starting on a cache line, and with a margin's room after it."""
+    size = 1
+    for side in shape:
+        size *= side
+    buffer = np.empty(size + 2 * MARGIN_COLUMNS, np.float32)
+    start = (LANES - np.int64(buffer.ctypes.data) // 4 % LANES) % LANES
+    return buffer[start : start + size].reshape(shape)
+
+
+@kernel
 def sheet(rows: int, columns: int) -> np.ndarray:
     """A small plane that a kernel can make for itself. It has no margin above or below, and cannot be mirrored."""
-    pitch = _pitch(columns)
-    buffer = np.empty(rows * pitch + 2 * MARGIN_COLUMNS, np.float32)
-    start = (LANES - np.int64(buffer.ctypes.data) // 4 % LANES) % LANES
-    return buffer[start : start + rows * pitch].reshape(rows, pitch)[:, MARGIN_COLUMNS : MARGIN_COLUMNS + columns]
+    return block((rows, _pitch(columns)))[:, MARGIN_COLUMNS : MARGIN_COLUMNS + columns]
 
 
-def plane(shape: tuple[int, ...], scratch: Scratch | None = None) -> Plane:
-    """A plane, or a stack of them, with nothing in it."""
+def plane(shape: tuple[int, ...], scratch: Scratch | None = None, dtype: type = np.float32) -> Plane:
+    """A plane, or a stack of them, with nothing in it. It holds float32 or int16."""
     if scratch and (last := scratch.last) is not None and last.shape == shape:
         return last
     *stack, rows, columns = shape
     padded = (*stack, rows + 2 * MARGIN_ROWS, _pitch.py_func(columns))  # type: ignore[attr-defined]
-    size = math.prod(padded)
-    if scratch and not size <= len(scratch.buffer) <= max(8 * size, 2**21):
-        scratch.buffer = _aligned(size + size // 4)
-    whole = (scratch.buffer[:size] if scratch else _aligned(size)).reshape(padded).view(_Padded)
-    view: Any = Plane(padded, np.float32, whole)[
+    size = math.prod(padded) * np.dtype(dtype).itemsize
+    if scratch and not size <= len(scratch.buffer) <= max(8 * size, 2**23):
+        scratch.buffer = _bytes(size + size // 4)
+    view: Any = Plane(padded, dtype, (scratch.buffer if scratch else _bytes(size)).view(_Padded))[
         ..., MARGIN_ROWS : MARGIN_ROWS + rows, MARGIN_COLUMNS : MARGIN_COLUMNS + columns
     ]
     if scratch:
@@ -89,9 +101,9 @@ def plane(shape: tuple[int, ...], scratch: Scratch | None = None) -> Plane:
     return view
 
 
-def as_plane(image: np.ndarray, scratch: Scratch | None = None) -> Plane:
+def as_plane(image: np.ndarray, scratch: Scratch | None = None, dtype: type = np.float32) -> Plane:
     """A copy of any array."""
-    copy = plane(image.shape, scratch)
+    copy = plane(image.shape, scratch, dtype)
     copy[...] = image
     return copy
 
@@ -109,8 +121,12 @@ def mirror(image: np.ndarray, rows: int, columns: int) -> None:
 @kernel
 def _mirror(image: np.ndarray, rows: int, columns: int) -> None:
     depth, width = image.shape
+    whole = min(-(-columns // LANES), width // LANES) * LANES
     for z in range(depth):
-        for k in range(columns):
+        for k in range(0, whole, LANES):
+            store(image, (z, -LANES - k), backward(load(image, (z, k))))
+            store(image, (z, width + k), backward(load(image, (z, width - LANES - k))))
+        for k in range(whole, columns):
             poke(image, (z, -1 - k), peek(image, (z, min(k, width - 1))))
             poke(image, (z, width + k), peek(image, (z, max(width - 1 - k, 0))))
     for k in range(rows):

@@ -88,13 +88,3 @@ def between(row: int, step: int, count: int) -> tuple[int, int, np.float32]:
     """The two of `count` blocks of `step` rows whose centres a row lies between, and its share of the second."""
     position = min(max((row + 0.5) / step - 0.5, 0.0), count - 1)
     return int(position), min(int(position) + 1, count - 1), np.float32(position - int(position))
-
-
-@kernel
-def deepen_into(image: np.ndarray, rows: np.ndarray, step: int, result: np.ndarray) -> None:
-    """Fill `result` with the given rows of the image whose blocks of `step` rows have the plane's rows as means."""
-    for z in range(len(rows)):
-        above, below, share = between(rows[z], step, len(image))
-        for x in range(0, image.shape[1], LANES):
-            upper = load(image, (above, x))
-            store(result, (z, x), upper + share * (load(image, (below, x)) - upper))

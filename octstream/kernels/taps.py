@@ -14,21 +14,6 @@ def gaussian(sigma: float) -> np.ndarray:
     return (taps / taps.sum()).astype(np.float32)
 
 
-def edge(sigma: float) -> np.ndarray:
-    """Answers a step up in brightness with its height."""
-    taps = gaussian(max(sigma, 0.7))
-    taps = taps * (np.arange(len(taps)) - len(taps) // 2)
-    return (2 * taps / abs(taps).sum()).astype(np.float32)
-
-
-def mean(first: float, last: float) -> np.ndarray:
-    """The mean of the pixels from `first` to `last` further on."""
-    first, last = (min(max(round(end), -_MAX_REACH), _MAX_REACH) for end in (first, last))
-    offsets = np.arange(-max(-first, last), max(-first, last) + 1)
-    inside = (first <= offsets) & (offsets <= last)
-    return (inside / inside.sum()).astype(np.float32)
-
-
 def mixed(*terms: tuple[float, np.ndarray]) -> np.ndarray:
     """The sum of several filters, each times its weight."""
     size = max(len(taps) for _, taps in terms)

@@ -1,7 +1,6 @@
 """Enhance the slices of one volume, in any order and from any thread."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from octstream.kernels.stages import stage
 from octstream.measure.figures import slice_figures
@@ -46,7 +45,10 @@ class Job:
             notes |= slice_figures(window, anatomy, segmented="segmenter_failed" not in notes)
         with stage("encode"):
             enhanced = encode(image, window.own.bscan, self._upsample)
-        return Slice(enhanced=enhanced, **vars(replace(anatomy, notes=notes)))
+        return Slice(
+            enhanced=enhanced, boundaries=anatomy.boundaries, confidence=anatomy.confidence, fluid=anatomy.fluid,
+            labels=anatomy.labels, notes=notes,
+        )  # fmt: skip
 
     def release(self) -> None:
         """Drop the caches, which hold about a dozen frames as floats, or a few dictionaries."""

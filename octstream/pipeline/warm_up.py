@@ -42,7 +42,7 @@ def warm_up(recipe: Recipe, compiling: Callable[[], object] = lambda: None) -> N
         widen(as_plane(sketch()[0]), 128, 2, 0.0)  # as a binned frame is
         # With a reference, MSBTD also learns its dictionary here, for all the volumes to come.
         for factor in recipe.profile.settings.factors if recipe.method == "ssr" else (1, 2):
-            for frames in (sketch(), np.zeros((1, 16, 16), np.uint8)):  # numba takes empty planes for another type
+            for frames in (sketch(), np.zeros((1, 16, 16), np.float32)):  # each dtype is encoded in its own way
                 Job(recipe, Acquisition(factor), Stack(frames)).compute(len(frames) // 2)
 
 

@@ -69,14 +69,12 @@ def decode(frame: np.ndarray, acquisition: Acquisition, encoding: Encoding | Non
         _take_logarithm(image)
         noise = noises.measure(image)
 
-    reach = 1.5 * (noise.peak - noise.floor) + 8 * float(noise.sigmas.max())
+    reach = 1.5 * (noise.peak - noise.floor) + 8 * max(noise.sigmas.tolist())
     count, low, high = hide_outside(image, max(noise.floor - reach, -_SANE), min(noise.peak + reach, _SANE))
     encoding = encoding or Encoding(linear, _binning(image), negative)
-    hidden = np.isnan(image) if count else None
     if encoding.binning != (1, 1):
         noise = noises.measure(binned(image, encoding.binning))
-    if hidden is not None:
-        fill_hidden(image, hidden, min(max(noise.floor, -_SANE), _SANE))
+    hidden = fill_hidden(image, min(max(noise.floor, -_SANE), _SANE)) if count else None
     if encoding.binning != (1, 1):
         image = binned(image, encoding.binning)
     return BScan(image, strips(image, strip_width(image.shape[1])), noise, encoding, frame, hidden, (low, high))
@@ -93,30 +91,37 @@ def encode(image: np.ndarray, bscan: BScan, upsample: int = 1, dtype: np.dtype |
         image = widen(image, width * upsample, columns, upsample * (columns - 1) / 2, cubic=True)
     low, high = bscan.extremes
     if low > high:
-        image[...] = -np.inf if bscan.encoding.linear else 0  # the whole frame is hidden
+        low = high = -np.inf if bscan.encoding.linear else 0.0  # the whole frame is hidden
+    if dtype == np.uint8 and not (bscan.encoding.linear or bscan.encoding.negative):  # the usual case, in one pass
+        frame = np.empty(image.size + LANES, dtype)[: image.size].reshape(image.shape)
+        _limit(image, low, high, True, frame)
     else:
-        _limit(image, low, high, dtype.kind != "f" and not bscan.encoding.linear)
+        frame = _converted(image, low, high, bscan, dtype)
+    if bscan.hidden is not None:
+        kept = bscan.hidden & np.isfinite(bscan.frame) if bscan.frame.dtype.kind == "f" else bscan.hidden
+        for phase in range(upsample):
+            np.copyto(frame[:, phase::upsample], bscan.frame, where=kept, casting="unsafe")
+    return frame
+
+
+def _converted(image: np.ndarray, low: float, high: float, bscan: BScan, dtype: np.dtype) -> np.ndarray:
+    _limit(image, low, high, dtype.kind != "f" and not bscan.encoding.linear, image)
     if bscan.encoding.linear:
         np.exp(image, out=image)
     if bscan.encoding.negative:
         np.subtract(white_of(bscan.frame.dtype), image, out=image)
     if dtype.kind != "f" and (bscan.encoding.linear or dtype.itemsize > 2):
         limits = np.iinfo(dtype)  # float32 rounds the largest of a wide type up, out of that type
-        _limit(image, float(limits.min), float(limits.max - (limits.max >> 23)), True)
-    frame = image.astype(dtype)
-    if bscan.hidden is not None:
-        kept = bscan.hidden & np.isfinite(bscan.frame)
-        for phase in range(upsample):
-            np.copyto(frame[:, phase::upsample], bscan.frame, where=kept, casting="unsafe")
-    return frame
+        _limit(image, float(limits.min), float(limits.max - (limits.max >> 23)), True, image)
+    return image.astype(dtype)
 
 
 @kernel
-def _limit(image: np.ndarray, low: float, high: float, whole: bool) -> None:
+def _limit(image: np.ndarray, low: float, high: float, whole: bool, result: np.ndarray) -> None:
     for z in range(len(image)):
         for x in range(0, image.shape[1], LANES):
             value = lower(higher(load(image, (z, x)), low), high)
-            store(image, (z, x), nearest(value) if whole else value)
+            store(result, (z, x), nearest(value) if whole else value)
 
 
 def _looks_linear(image: np.ndarray, noise: Noise) -> bool:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from octstream.kernels.jit import kernel
+from octstream.kernels.jit import kernel, variable
+from octstream.kernels.plane import sheet
 from octstream.kernels.simd import LANES, higher, if_less, largest, load, lower, peek, poke, ramp, splat, store, total
 
 _LONG_RUN = 32  # equal pixels in a line that noise does not produce by chance
@@ -15,6 +16,14 @@ def hide_outside(image: np.ndarray, low: float, high: float) -> tuple[int, float
     depth, width = image.shape
     count, least, most = 0, splat(np.inf), splat(-np.inf)
     for z in range(depth):
+        # Most rows have nothing to hide, which the whole vectors' extremes and sum show more quickly.
+        darkest, brightest, sum_ = least, most, splat(0)
+        for x in range(0, width if width >= LANES else 0, LANES):
+            value = load(image, (z, min(x, width - LANES)))
+            darkest, brightest, sum_ = lower(value, darkest), higher(value, brightest), sum_ + value
+        if width >= LANES and largest(higher(low - darkest, brightest - high)) <= 0 and np.isfinite(total(sum_)):
+            least, most = darkest, brightest
+            continue
         hidden = splat(0)
         for x in range(0, width, LANES):
             value = load(image, (z, x))
@@ -80,17 +89,29 @@ def hide_padding(image: np.ndarray) -> None:
 
 
 @kernel
-def fill_hidden(image: np.ndarray, hidden: np.ndarray, floor: float) -> None:
-    """Give each hidden pixel the mean of the nearest others in its layer, or else the background's brightness."""
+def fill_hidden(image: np.ndarray, floor: float) -> np.ndarray:
+    """Give each hidden pixel the mean of the nearest others in its layer, or else the background's brightness.
+
+    Returns which they were.
+    """
     depth, width = image.shape
+    hidden = np.empty(depth * width + LANES, np.uint8)[:-LANES].reshape(depth, width)
+    rows = sheet(variable(2), width)  # this row and the one above, as they were
+    store(rows, (0, -LANES), np.nan)
+    store(rows, (1, -LANES), np.nan)
     for z in range(depth):
-        for x in range(width):
-            if not hidden[z, x]:
-                continue
-            sum_, count = 0.0, 0
-            for near in range(max(x - 3, 0), min(x + 4, width)):
-                if not hidden[z, near]:
-                    sum_, count = sum_ + image[z, near], count + 1
-            if not count and 0 < z < depth - 1 and not hidden[z - 1, x] and not hidden[z + 1, x]:
-                sum_, count = image[z - 1, x] + image[z + 1, x], 2
-            image[z, x] = sum_ / count if count else floor
+        for x in range(0, width + LANES, LANES):
+            store(rows, (z % 2, x), if_less(ramp() + x, width, load(image, (z, x)), np.nan))
+        for x in range(0, width, LANES):
+            value = load(image, (z, x))
+            gaps = if_less(value, np.inf, 0, 1)
+            store(hidden, (z, x), gaps)
+            if largest(gaps) > 0:
+                sum_ = count = splat(0)
+                for near in range(x - 3, x + 4):
+                    other = load(rows, (z % 2, near))
+                    sum_, count = sum_ + if_less(other, np.inf, other, 0), count + if_less(other, np.inf, 1, 0)
+                between = (load(rows, (1 - z % 2, x)) + load(image, (z + 1, x))) / 2 if 0 < z < depth - 1 else value
+                guess = if_less(0, count, sum_ / count, if_less(between, np.inf, between, floor))
+                store(image, (z, x), if_less(0, gaps, guess, value))
+    return hidden.view(np.bool_)

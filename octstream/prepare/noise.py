@@ -4,16 +4,15 @@ Every measure here skips NaN, which is how padding and dead pixels are kept out 
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from octstream.kernels.jit import kernel
-from octstream.kernels.simd import LANES, higher, if_less, load, peek, ramp, splat, total
+from octstream.kernels.jit import kernel, variable
+from octstream.kernels.simd import LANES, if_less, load, magnitude, ramp, root, splat, total
 
 _SAMPLES = 12_000
-_KNOTS = 5
-_SHARES = np.linspace(0, 1, _KNOTS)
+KNOTS = 5
+_SHARES = np.linspace(0, 1, KNOTS)
 # A third difference of 3×3 blocks, along the layers: blind to them even where they slope, and at a frequency low
 # enough that noise which neighbouring pixels share counts in full. Its norm is 1, so white noise gives its own σ.
 PROBE = np.zeros((2, LANES), np.float32)
@@ -24,42 +23,21 @@ _WHITE_SPREAD = 1.35  # what `_spread` finds in white noise, of σ 1
 _QUICK_LAGS = np.array([[1, 12], [12, 1], [12, 12]])
 
 
-@dataclass(frozen=True)
 class Noise:
     """σ at a few brightnesses. It is the σ of white noise that would survive smoothing as well as this noise does."""
 
-    levels: np.ndarray
-    sigmas: np.ndarray
-
-    @property
-    def floor(self) -> float:
-        """The brightness of the empty background."""
-        return float(self.levels[0])
-
-    @property
-    def peak(self) -> float:
-        """The brightness of the brightest tissue."""
-        return float(self.levels[-1])
-
-    @property
-    def span(self) -> float:
-        """From the floor to the peak, but a few σ where there is nothing but noise."""
-        return max(self.peak - self.floor, 2.5 * float(self.sigmas[0]))
-
-    @property
-    def typical(self) -> float:
-        """σ in tissue of middling brightness."""
-        return float(self.sigmas[_KNOTS // 2])
-
-
-def probe(image: np.ndarray, count: int = _SAMPLES) -> tuple[np.ndarray, np.ndarray]:
-    """At about `count` places on a grid: a sample of the noise, and the brightness there."""
-    return _probe(image, max(2, round(math.sqrt(image.size / count))), PROBE)
+    def __init__(self, levels: np.ndarray, sigmas: np.ndarray) -> None:
+        self.levels, self.sigmas = levels, sigmas
+        self.floor: float = levels.item(0)  # the brightness of the empty background
+        self.peak: float = levels.item(-1)  # that of the brightest tissue
+        self.typical: float = sigmas.item(KNOTS // 2)  # σ in tissue of middling brightness
+        self.span: float = max(self.peak - self.floor, 2.5 * sigmas.item(0))  # a few σ where there is only noise
 
 
 @kernel
-def _probe(image: np.ndarray, step: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    depth, width = image.shape
+def probe(image: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """At about `count` places on a grid: a sample of the noise, and the brightness there."""
+    (depth, width), step, weights = image.shape, max(2, round(math.sqrt(image.size / count))), PROBE
     size = (depth // step + 1) * (width // step + 1) + LANES  # `_sigmas` reads whole vectors
     noise, level, n = np.empty(size, np.float32), np.empty(size, np.float32), 0
     for z in range(0, depth - 2, step):
@@ -70,34 +48,45 @@ def _probe(image: np.ndarray, step: int, weights: np.ndarray) -> tuple[np.ndarra
     return noise[:n], level[:n]
 
 
+@kernel
+def typical_size(image: np.ndarray) -> float:
+    """A quick measure of the noise, in proportion to its σ. The root tames edges."""
+    noise = probe(image, variable(1000))[0]
+    return (np.sqrt(np.abs(noise)).sum() / max(len(noise), 1)) ** 2
+
+
 def measure(image: np.ndarray) -> Noise:
-    noise, level = probe(image)
+    noise, level = probe(image, _SAMPLES)
+    return Noise(*_knots(noise, level, np.sort(level)))
+
+
+@kernel
+def _knots(noise: np.ndarray, level: np.ndarray, ranked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not len(level):
-        return Noise(np.arange(_KNOTS) * 1e-6, np.full(_KNOTS, 1e-6))
-    ranked = np.sort(level)
-    floor, peak = float(ranked[len(ranked) // 8]), float(ranked[len(ranked) * 199 // 200])
+        return np.arange(KNOTS) * 1e-6, np.full(KNOTS, 1e-6)
+    floor, peak = np.float64(ranked[len(ranked) // 8]), np.float64(ranked[len(ranked) * 199 // 200])
     least = max(1e-6 * max(abs(floor), abs(peak)), 1e-12)
     peak = max(peak, floor + least)
-    sigmas = _sigmas(noise, level, floor, (peak - floor) / (_KNOTS - 1))
-    return Noise(floor + (peak - floor) * _SHARES, np.maximum(sigmas, max(least, 1e-3 * (peak - floor))))
+    sigmas = _sigmas(noise, level, floor, (peak - floor) / (KNOTS - 1))
+    return floor + (peak - floor) * _SHARES, np.maximum(sigmas, max(least, 1e-3 * (peak - floor)))
 
 
 @kernel
 def _sigmas(noise: np.ndarray, level: np.ndarray, floor: float, step: float) -> np.ndarray:
     """Mean absolute deviations about each knot, trimmed twice so that edges and icons do not count."""
-    sigmas, sums, counts = np.full(_KNOTS, np.inf), np.zeros(_KNOTS), np.zeros(_KNOTS)
+    sigmas, sums, counts = np.full(KNOTS, np.inf), np.zeros(KNOTS), np.zeros(KNOTS)
     for _ in range(3):
-        for knot in range(_KNOTS):
+        for knot in range(KNOTS):
             low = floor + (knot - 0.5) * step if knot else -np.inf
-            high = floor + (knot + 0.5) * step if knot < _KNOTS - 1 else np.inf
+            high = floor + (knot + 0.5) * step if knot < KNOTS - 1 else np.inf
             sum_ = count = splat(0)
             for n in range(0, len(noise), LANES):
-                size, here = higher(load(noise, (n,)), 0 - load(noise, (n,))), load(level, (n,))
+                size, here = magnitude(load(noise, (n,))), load(level, (n,))
                 counted = if_less(here, low, 0, if_less(here, high, if_less(size, 2.8 * sigmas[knot], 1, 0), 0))
                 counted = if_less(ramp() + n, len(noise), counted, 0)
                 sum_, count = sum_ + if_less(0, counted, size, 0), count + counted
             sums[knot], counts[knot] = total(sum_), total(count)
-        for knot in range(_KNOTS):
+        for knot in range(KNOTS):
             # A knot with few samples leans on the one below it.
             borrowed = 20 if knot else 1e-9
             sigmas[knot] = (1.27 * sums[knot] + borrowed * (sigmas[knot - 1] if knot else 0)) / (
@@ -108,7 +97,7 @@ def _sigmas(noise: np.ndarray, level: np.ndarray, floor: float, step: float) -> 
 
 def growth(image: np.ndarray, low: float, high: float) -> float:
     """The power of the brightness by which the noise grows, between two brightnesses above zero."""
-    return _growth(*probe(image), low, high)
+    return _growth(*probe(image, _SAMPLES), low, high)
 
 
 @kernel
@@ -138,7 +127,7 @@ def is_fine(image: np.ndarray) -> bool:
     """A quick look, which settles most scanners: whether the grain is about a pixel or less both ways."""
     if min(image.shape) < 48:
         return True
-    down, across, far = _spread(image, max(1, round(math.sqrt(image.size / 700))), _QUICK_LAGS).tolist()
+    down, across, far = _spread(image, 300, _QUICK_LAGS).tolist()
     return min(down, across) ** 2 > 0.55 * far**2
 
 
@@ -149,42 +138,61 @@ def texture(image: np.ndarray, noise: Noise) -> tuple[float, float, float]:
     """
     if min(image.shape) < 24:
         return 1.0, 1.0, 1.0
-    step = max(1, round(math.sqrt(image.size / 2000)))
-    down, across, far = _spread(image, step, _NEAR_LAGS).tolist()
+    down, across, far = _spread(image, 600, _NEAR_LAGS).tolist()
     if not far > 0:
         return 1.0, 1.0, 1.0
-    size = far / (_WHITE_SPREAD * float(noise.sigmas[:2].mean()))
+    size = far / (_WHITE_SPREAD * (noise.sigmas.item(0) + noise.sigmas.item(1)) / 2)
     return min(down / far, 1.2), min(across / far, 1.2), min(size, 1.5)
 
 
+@kernel
 def grain(image: np.ndarray) -> tuple[float, float]:
     """The distance in depth and across, in pixels, at which the noise's correlation falls to a half.
 
     Differences that keep growing with distance are anatomy and not noise, and give the 0.5 of white noise.
     """
-    step, found = max(1, round(math.sqrt(image.size / 15_000))), []
-    far = [max(12, side // 100) for side in image.shape]
+    far, found = (max(12, image.shape[0] // 100), max(12, image.shape[1] // 100)), np.full(2, 0.5)
     for axis in range(2):
-        lags = _LAGS[far[axis] >= _LAGS]
-        pairs = np.full((len(lags), 2), far)
-        pairs[:, axis] = lags
-        power = np.maximum.accumulate(_spread(image, step, pairs) ** 2)
-        half = float(np.interp(0.5 * power[-1], [0, *power], [0, *lags]))
-        levels_off = 2 * half < lags[-1] and np.interp(2 * half, lags, power) > 0.8 * power[-1]
-        found.append(half if levels_off else 0.5)
+        count = (far[axis] >= _LAGS).sum()
+        pairs = np.empty((count, 2), np.int64)
+        for n in range(count):
+            pairs[n, 1 - axis], pairs[n, axis] = far[1 - axis], _LAGS[n]
+        power = _spread(image, variable(2000), pairs) ** 2
+        for n in range(1, count):
+            power[n] = max(power[n], power[n - 1])
+        half = _interpolated(0.5 * power[-1], power, _LAGS * 1.0)
+        if (
+            2 * half < _LAGS[count - 1] and _interpolated(2 * half, _LAGS * 1.0, power) > 0.8 * power[-1]
+        ):  # it levels off
+            found[axis] = half
     return found[0], found[1]
 
 
 @kernel
-def _spread(image: np.ndarray, step: int, lags: np.ndarray) -> np.ndarray:
-    """The typical size of the mixed difference, which cancels flat layers, at each (rows, columns) lag."""
-    spread, count, size = np.zeros(len(lags)), 0, np.float32(0)
-    for z in range(0, image.shape[0] - lags[-1, 0], step):
-        for x in range(0, image.shape[1] - lags[-1, 1], step):
-            for n in range(len(lags)):
-                dz, dx = lags[n, 0], lags[n, 1]
-                upper = peek(image, (z, x)) - peek(image, (z, x + dx))
-                size = abs(upper - peek(image, (z + dz, x)) + peek(image, (z + dz, x + dx)))
-                spread[n] += math.sqrt(size) if np.isfinite(size) else 0.0  # the root tames edges
-            count += int(size > 0)  # at the longest lag; what stands in for padding has none
-    return (spread / max(count, 1)) ** 2
+def _interpolated(x: float, xs: np.ndarray, ys: np.ndarray) -> float:
+    """On the line from the origin through these points, which rise as far as `x`."""
+    n = 0
+    while xs[n] < x:
+        n += 1
+    x0, y0 = (xs[n - 1], ys[n - 1]) if n else (0.0, 0.0)
+    return y0 + (ys[n] - y0) * (x - x0) / max(xs[n] - x0, 1e-300)
+
+
+@kernel
+def _spread(image: np.ndarray, runs: int, lags: np.ndarray) -> np.ndarray:
+    """The typical size of the mixed difference, which cancels flat layers, at each (rows, columns) lag.
+
+    It is sampled on about so many `runs` of 16 pixels. The last lag is the longest.
+    """
+    depth, width = image.shape[0] - lags[-1, 0], image.shape[1] - lags[-1, 1]
+    step, spread, count = max(1, depth * width // (LANES * runs)), np.zeros(len(lags)), splat(0)
+    for n in range(len(lags)):
+        dz, dx, sum_, count = lags[n, 0], lags[n, 1], splat(0), splat(0)
+        for z in range(0, depth, step):
+            for x in range(0, width, LANES):
+                upper = load(image, (z, x)) - load(image, (z, x + dx))
+                size = magnitude(upper - load(image, (z + dz, x)) + load(image, (z + dz, x + dx)))
+                size = if_less(ramp() + x, width, if_less(size, np.inf, size, 0), 0)
+                sum_, count = sum_ + root(size), count + if_less(0, size, 1, 0)  # the root tames edges
+        spread[n] = total(sum_)
+    return (spread / max(total(count), 1)) ** 2  # at the longest lag; what stands in for padding has no difference

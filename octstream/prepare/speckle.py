@@ -7,57 +7,68 @@ so noise that is already symmetric is left alone.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from octstream.kernels.jit import inline, kernel
-from octstream.kernels.plane import mirror, plane
-from octstream.kernels.simd import LANES, higher, if_less, load, lower, peek, splat, store, total
+from octstream.kernels.plane import as_plane, block, mirror, plane
+from octstream.kernels.simd import LANES, higher, if_less, largest, load, lower, magnitude, peek, splat, store, total
 from octstream.prepare.bscan import BScan
-from octstream.prepare.noise import Noise, texture
+from octstream.prepare.noise import KNOTS, Noise, texture
 
-MIRRORED = 16, 32  # rows and columns of the margin that are filled: the largest patch
-_DARKEST, _BRIGHTEST = -3.5, 1.8  # departures are clipped to these, in σ, so that a true spot or edge gains little
-_PER_SKEWNESS, _LEAST_SKEWNESS, _MOST_SKEWNESS = 0.43, 0.15, 0.8
+MIRRORED = 16, 16  # rows and columns of the margin that are filled: the largest patch
+_DARKEST, _BRIGHTEST = -3.5, 2.0  # departures are clipped to these, in σ, so that a true spot or edge gains little
+_PER_SKEWNESS, _LEAST_SKEWNESS, _MOST_SKEWNESS = 0.45, 0.15, 0.9
 _FLAT = 1e-8  # a squared departure under this is padding or clipping, which has no speckle to correct
 _VECTORS = 1500  # of 16 pixels, that are sampled
+_LEVELS = 32_000  # that a B-scan's own range takes of an int16, which leaves room for a neighbour's
 
 
 @dataclass(frozen=True)
 class Unskewed:
-    image: np.ndarray  # a plane, mirrored into its margin
-    plain: np.ndarray  # likewise, before the correction; `image` itself if there was none to make
+    image: np.ndarray  # an int16 plane, mirrored into its margin, in which n stands for `zero` + n `step`
+    zero: float
+    step: float
+    plain: np.ndarray  # the B-scan's own plane, likewise mirrored
     noise: Noise  # what is left
     texture: tuple[float, float, float]  # of the noise: see `noise.texture`
 
-    def turned(self, way: int) -> "Unskewed":
-        """Upside down if `way` is −1."""
-        image = self.image[::way]
-        return Unskewed(image, image if self.plain is self.image else self.plain[::way], self.noise, self.texture)
+    def turned(self) -> "Unskewed":
+        return replace(self, image=self.image[::-1], plain=self.plain[::-1])
+
+    def floats(self) -> np.ndarray:
+        """The image as a mirrored plane on the B-scan's scale."""
+        result = as_plane(self.image)
+        result *= np.float32(self.step)
+        result += np.float32(self.zero)
+        mirror(result, *MIRRORED)
+        return result
 
 
 def unskewed(bscan: BScan) -> Unskewed:
-    image, noise = bscan.image, bscan.noise
+    plain, noise, image = bscan.image, bscan.noise, plane(bscan.image.shape, dtype=np.int16)
+    low, high = min(bscan.extremes[0], noise.floor), max(bscan.extremes[1], noise.floor + noise.span)
+    zero, step = (low + high) / 2, (high - low) / _LEVELS
+    mirror(plain, *MIRRORED)
+    sigmas = _correct(plain, noise.floor, (len(noise.levels) - 1) / noise.span, noise.sigmas, zero, 1 / step, image)
     mirror(image, *MIRRORED)
-    knots = noise.floor, (len(noise.levels) - 1) / noise.span
-    table = _measure(image, *knots, noise.sigmas)
-    if table[1].any():
-        image, noise = plane(image.shape), Noise(noise.levels, noise.sigmas * table[3])
-        _correct(bscan.image, *knots, table, image)
-        mirror(image, *MIRRORED)
-    return Unskewed(image, bscan.image, noise, texture(bscan.image, bscan.noise))
+    return Unskewed(image, zero, step, plain, Noise(noise.levels, sigmas), texture(plain, noise))
 
 
 @inline
-def _surroundings(image: np.ndarray, z: int, x: int) -> np.ndarray:
-    """The mean of five columns and three rows, of which the middle one counts twice."""
-    above = beside = below = splat(0)
-    for dx in range(-2, 3):
-        at = x + dx
-        above, beside = above + load(image, (z - 1, at)), beside + load(image, (z, at))
-        below += load(image, (z + 1, at))
-    return (above + below) * 0.05 + beside * 0.1
+def _add_rows(image: np.ndarray, z: int, sums: np.ndarray) -> None:
+    """A row and the two beside it, for `_surroundings`. The first vector is from the margin."""
+    for x in range(-LANES, image.shape[1] + LANES, LANES):
+        store(sums, (LANES + x,), load(image, (z - 1, x)) + load(image, (z + 1, x)) + 2 * load(image, (z, x)))
+
+
+@inline
+def _surroundings(sums: np.ndarray, x: int) -> np.ndarray:
+    """The mean of five columns and three rows, of which the outermost count half."""
+    at = LANES + x
+    inner = load(sums, (at - 1,)) + load(sums, (at,)) + load(sums, (at + 1,))
+    return (load(sums, (at - 2,)) + load(sums, (at + 2,)) + 2 * inner) * (1 / 32)
 
 
 @inline
@@ -72,49 +83,70 @@ def _measure(image: np.ndarray, floor: float, scale: float, sigmas: np.ndarray) 
     depth, width = image.shape
     step = max(1, depth * (width // LANES) // _VECTORS)
     departures = np.empty((depth // step + 1, width // LANES * LANES), np.float32)
-    knots, rows = np.empty_like(departures), 0
+    knots, rows, sums = np.empty_like(departures), 0, block((width + 3 * LANES,))
     for z in range(step // 2, depth, step):
+        _add_rows(image, z, sums)
         for x in range(0, width - LANES + 1, LANES):
-            level = _surroundings(image, z, x)
+            level = _surroundings(sums, x)
             store(departures, (rows, x), load(image, (z, x)) - level)
             store(knots, (rows, x), lower(higher((level - floor) * scale, 0), len(sigmas) - 1))
         rows += 1
 
     table, skewness = np.zeros((4, len(sigmas)), np.float32), 0.0
     for knot in range(len(sigmas)):
-        sigma, count, mean = sigmas[knot], 0.0, 0.0
-        for turn in range(2):  # the first finds σ, and the second works in its units
-            ones = squares = cubes = added = splat(0)
+        sigma, centre, mean = sigmas[knot], 0.0, 0.0
+        for turn in range(
+            2
+        ):  # the first finds σ and the centre, which is above 0 on bright layers; the second uses them
+            ones = firsts = squares = cubes = added = splat(0)
             for z in range(rows):
                 for x in range(0, departures.shape[1], LANES):
                     away = load(knots, (z, x)) - knot
-                    weight, t = higher(1 - higher(away, 0 - away), 0), load(departures, (z, x)) * (1 / sigma)
-                    weight, clipped = if_less(t * t, _FLAT, 0, weight), lower(higher(t, _DARKEST), -_DARKEST)
-                    ones, squares = ones + weight, squares + weight * clipped * clipped
+                    weight, t = higher(1 - magnitude(away), 0), load(departures, (z, x)) * (1 / sigma)
+                    weight, clipped = if_less(t * t, _FLAT, 0, weight), lower(higher(t - centre, _DARKEST), -_DARKEST)
+                    ones, firsts, squares = (
+                        ones + weight,
+                        firsts + weight * clipped,
+                        squares + weight * clipped * clipped,
+                    )
                     cubes, added = cubes + weight * clipped * clipped * clipped, added + weight * _squared(t)
             count = total(ones) + 1e-3
             if turn == 0:
-                sigma *= max(math.sqrt(total(squares) / count), 0.1)
+                spread = math.sqrt(max(total(squares) / count - (total(firsts) / count) ** 2, 0.01))
+                sigma, centre = sigma * spread, total(firsts) / count / spread
             else:  # a knot with few samples leans on the one below it
-                skewness, mean = (skewness * 100 - total(cubes)) / (count + 100), (total(added) + 20) / (count + 20)
+                skewness, mean = (skewness * 200 - total(cubes)) / (count + 200), (total(added) + 20) / (count + 20)
         used = min(max(min(skewness, 2 * (skewness - _LEAST_SKEWNESS)), 0), _MOST_SKEWNESS)
         table[0, knot], table[1, knot] = 1 / sigma, _PER_SKEWNESS * used * sigma
-        table[2, knot], table[3, knot] = table[1, knot] * mean, math.sqrt(1 - 0.5 * used * used)
+        table[2, knot], table[3, knot] = table[1, knot] * mean, math.sqrt(1 - 0.45 * used * used)
     return table
 
 
 @kernel
-def _correct(image: np.ndarray, floor: float, scale: float, table: np.ndarray, result: np.ndarray) -> None:
-    steps = table[:, 1:] - table[:, :-1]
+def _correct(
+    image: np.ndarray, floor: float, scale: float, sigmas: np.ndarray, zero: float, gain: float, result: np.ndarray
+) -> np.ndarray:
+    """Fill `result` with the corrected image, less `zero` and times `gain`. Returns the σ that is left at each knot."""
+    table, sums = _measure(image, floor, scale, sigmas), block((image.shape[1] + 3 * LANES,))
+    steps, skewed = table[:, 1:] - table[:, :-1], table[1].any()
     for z in range(len(image)):
+        if skewed:
+            _add_rows(image, z, sums)
         for x in range(0, image.shape[1], LANES):
-            value, level = load(image, (z, x)), _surroundings(image, z, x)
-            place = (level - floor) * scale
-            unit, multiple, mean = splat(peek(table, (0, 0))), splat(peek(table, (1, 0))), splat(peek(table, (2, 0)))
-            for knot in range(steps.shape[1]):
-                share = lower(higher(place - knot, 0), 1)
-                unit += share * peek(steps, (0, knot))
-                multiple += share * peek(steps, (1, knot))
-                mean += share * peek(steps, (2, knot))
-            squared = _squared((value - level) * unit)
-            store(result, (z, x), value + if_less(squared, _FLAT, 0, multiple * squared - mean))
+            value = load(image, (z, x))
+            if skewed:
+                level = _surroundings(sums, x)
+                place = (level - floor) * scale
+                unit, multiple = splat(peek(table, (0, 0))), splat(peek(table, (1, 0)))
+                mean = splat(peek(table, (2, 0)))
+                for knot in range(KNOTS - 1):
+                    if knot == 1 and largest(place) < 1:  # most of a frame is dark
+                        break
+                    share = lower(higher(place - knot, 0), 1)
+                    unit += share * peek(steps, (0, knot))
+                    multiple += share * peek(steps, (1, knot))
+                    mean += share * peek(steps, (2, knot))
+                squared = _squared((value - level) * unit)
+                value += if_less(squared, _FLAT, 0, multiple * squared - mean)
+            store(result, (z, x), (value - zero) * gain)
+    return sigmas * table[3]

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from octstream.kernels.plane import sheet
 from octstream.kernels.simd import LANES, load, store
 from octstream.kernels.stages import stage
 from octstream.model.scan import Acquisition, Frames
-from octstream.prepare.align import Match, landmarks, match
+from octstream.prepare.align import Match, landmarks, match, moved
 from octstream.prepare.bscan import BScan, Encoding
 from octstream.prepare.repeats import Average, average
 
+T = TypeVar("T")
+MOST_NEIGHBOURS = 4
 _NEARBY_UM = 110  # slices further apart than this do not show the same tissue
 
 
@@ -38,12 +41,23 @@ class Position:
         return self.average.bscan
 
 
+class Aligned(NamedTuple):
+    """A window's neighbours and their matches, for kernels. Only the first `used` of each tuple count."""
+
+    used: int
+    strips: tuple[np.ndarray, ...]
+    shifts: tuple[np.ndarray, ...]
+    offsets: tuple[float, ...]
+    weights: tuple[float, ...]
+    noises: tuple[float, ...]
+
+
 @dataclass(frozen=True)
 class Window:
     index: int
     own: Position
     neighbours: Mapping[int, Position]  # by signed distance, in order: those that show the same tissue
-    matches: Mapping[int, Match]  # likewise, but of every neighbour, trusted or not
+    matches: Mapping[int, Match]  # by signed distance: of every neighbour, trusted or not
 
     @classmethod
     def alone(cls, position: Position, index: int = 0) -> "Window":
@@ -54,21 +68,31 @@ class Window:
         return {at: self.matches[at] for at in self.neighbours}
 
     @cached_property
+    def aligned(self) -> Aligned:
+        """There must be a neighbour."""
+        rows = [
+            (other.bscan.strips, (found := self.matches[at]).shifts, found.offset, found.weight, found.noise)
+            for at, other in self.neighbours.items()
+        ]
+        return Aligned(len(rows), *zip(*padded(rows), strict=True))
+
+    @cached_property
     def pooled(self) -> np.ndarray:
         """The (strip, depth) strips of the aligned window's mean, which is far cleaner than one slice."""
-        pooled, total = self.own.bscan.strips, self._weight
-        for found in self.trusted.values():
-            pooled = _added(pooled, found.difference, found.offset, found.weight / total)
-        return pooled
+        return _pooled(self.own.bscan.strips, self.aligned) if self.neighbours else self.own.bscan.strips
 
     @property
     def frames(self) -> float:
         """How many B-scans like its own the window's mean is worth."""
-        return self._weight**2 / (1 + sum(found.weight**2 * found.noise for found in self.trusted.values()))
+        matches = self.trusted.values()
+        return (1 + sum(found.weight for found in matches)) ** 2 / (
+            1 + sum(found.weight * found.trust for found in matches)
+        )
 
-    @property
-    def _weight(self) -> float:
-        return 1 + sum(found.weight for found in self.trusted.values())
+
+def padded(items: list[T]) -> tuple[T, ...]:
+    """Always as many as a window can have neighbours, so that a kernel is compiled once."""
+    return (*items, *items[:1] * (MOST_NEIGHBOURS - len(items)))
 
 
 class Windows:
@@ -79,6 +103,7 @@ class Windows:
         self.reach = reach if has_neighbours(acquisition) else 0
         self.room = 2 * (2 * self.reach + cores())  # for two places at once: the newest frames, and the backlog
         self._positions: Memo[Position] = Memo(self.room)
+        self._matches: Memo[Match] = Memo(MOST_NEIGHBOURS * self.room)
 
     def around(self, index: int) -> list[int]:
         return [i for i in range(index - self.reach, index + self.reach + 1) if self.frames.count(i)]
@@ -93,7 +118,11 @@ class Windows:
             for at, other in sorted(others.items())
         }
         with stage("align"):
-            matches = {at: match(other.bscan, other.marks, own.bscan, own.marks) for at, other in others.items()}
+            # Each pair is matched one way round, which serves both of their windows.
+            matches = {
+                at: self._match(other, own) if at > 0 else self._match(own, other).reversed()
+                for at, other in reversed(others.items())
+            }
         return Window(index, own, {at: other for at, other in others.items() if matches[at].trust > 0}, matches)
 
     def position(self, index: int, encoding: Encoding | None = None) -> Position:
@@ -107,12 +136,25 @@ class Windows:
 
     def release(self) -> None:
         self._positions.clear()
+        self._matches.clear()
+
+    def _match(self, later: Position, earlier: Position) -> Match:
+        key = later.key, earlier.key
+        return self._matches.get(key, lambda: match(later.bscan, later.marks, earlier.bscan, earlier.marks))
 
 
 @kernel
-def _added(strips: np.ndarray, difference: np.ndarray, offset: float, share: float) -> np.ndarray:
-    result = sheet(len(strips), strips.shape[1])
-    for s in range(len(strips)):
-        for z in range(0, strips.shape[1], LANES):
-            store(result, (s, z), load(strips, (s, z)) + share * (load(difference, (s, z)) - offset))
+def _pooled(own: np.ndarray, others: Aligned) -> np.ndarray:
+    result, share = sheet(len(own), own.shape[1]), 1.0
+    for t in range(others.used):
+        share += others.weights[t]
+    for s in range(len(own)):
+        for z in range(0, own.shape[1], LANES):
+            store(result, (s, z), load(own, (s, z)) * (1 / share))
+        for t in range(others.used):
+            strips, shift = others.strips[t], int(np.rint(others.shifts[t][s]))
+            offset, weight = np.float32(others.offsets[t]), np.float32(others.weights[t] / share)
+            for z in range(0, own.shape[1], LANES):
+                value = moved(strips, s, z, shift, offset, load(own, (s, z)))
+                store(result, (s, z), load(result, (s, z)) + weight * value)
     return result

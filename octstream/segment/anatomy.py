@@ -7,6 +7,7 @@ import numpy as np
 
 from octstream.kernels.plane import as_plane
 from octstream.kernels.stages import stage
+from octstream.model.layers import upside_down
 from octstream.prepare.bscan import encode
 from octstream.prepare.window import Window
 from octstream.segment.labels import labelled
@@ -23,6 +24,7 @@ class Anatomy:
     fluid: np.ndarray
     labels: np.ndarray
     notes: dict[str, Any] = field(default_factory=dict)  # the segmenter's
+    way: int = 1  # the step through the rows that leads from the vitreous to the sclera: −1 if it is upside down
 
 
 def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Anatomy:
@@ -39,11 +41,8 @@ def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Ana
             found = replace(Segmentation.nothing(*frame.shape), notes={"segmenter_failed": str(error)})
         found = found.widened(upsample)
     with stage("regions"):
-        known, labels = np.isfinite(found.boundaries), labelled(window, found.boundaries, upsample)
-        return Anatomy(
-            np.where(known, found.boundaries, np.float32("nan")),
-            found.confidence * known,
-            found.fluid,
-            labels,
-            found.notes,
-        )
+        known = np.isfinite(found.boundaries)
+        boundaries = np.where(known, found.boundaries, np.float32("nan"))
+        flipped = upside_down(boundaries[:, ::8])
+        labels = labelled(window, found.boundaries, upsample, flipped)
+        return Anatomy(boundaries, found.confidence * known, found.fluid, labels, found.notes, -1 if flipped else 1)

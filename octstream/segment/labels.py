@@ -7,9 +7,8 @@ import numpy as np
 from octstream.kernels.jit import kernel, variable
 from octstream.kernels.plane import blurred, sheet
 from octstream.kernels.resample import between, strip_interpolator, strips_into, widen_into
-from octstream.kernels.simd import LANES, higher, if_less, load, lower, poke, ramp, splat, store_bytes, total
+from octstream.kernels.simd import LANES, higher, if_less, load, lower, poke, ramp, splat, store, total
 from octstream.kernels.taps import gaussian
-from octstream.model.layers import upside_down
 from octstream.model.scan import BRIGHT
 from octstream.prepare.window import Window
 
@@ -17,16 +16,17 @@ _CELL_ROWS = 4  # regions are worked out on cells, which are this many rows of a
 _DOWN, _ACROSS = gaussian(1.0), gaussian(1.2)
 
 
-def labelled(window: Window, boundaries: np.ndarray, upsample: int = 1) -> np.ndarray:
-    """The uint8 labels of a window's frame, `upsample` times as wide, as are the `boundaries` of its segmentation."""
+def labelled(window: Window, boundaries: np.ndarray, upsample: int = 1, flipped: bool = False) -> np.ndarray:
+    """The uint8 labels of a window's frame, `upsample` times as wide, as are the `boundaries` of its segmentation.
+
+    `flipped` says that those are upside down.
+    """
     bscan, noise = window.own.bscan, window.own.bscan.noise
     (depth, width), (row_bin, column_bin) = bscan.frame.shape, bscan.encoding.binning
     labels = np.empty(depth * width * upsample + LANES, np.uint8)[:-LANES].reshape(depth, -1)
     apart = 4 * float(noise.sigmas[0]) / math.sqrt(8 * _CELL_ROWS * window.frames * bscan.strip_width)
     across = strip_interpolator(len(bscan.strips), width, bscan.strip_width * column_bin, upsample)
-    with np.errstate(invalid="ignore"):
-        edges = boundaries[::-1] if (flipped := upside_down(boundaries[:, ::8])) else boundaries
-    levels = noise.floor, noise.peak, apart
+    edges, levels = boundaries[::-1] if flipped else boundaries, (noise.floor, noise.peak, apart)
     _label(window.pooled, np.ascontiguousarray(edges), flipped, levels, row_bin, *across, labels)
     return labels
 
@@ -71,7 +71,7 @@ def _label(
                 for k in range(BRIGHT - 1):
                     inside = if_less(row, load(rows, (k + 1, x)), BRIGHT - 1 - k if flipped else k + 1, value)
                     value = if_less(load(rows, (k, x)), row + 1e-3, inside, value)
-            store_bytes(labels, (z, x), value)
+            store(labels, (z, x), value)
 
 
 @kernel

@@ -16,6 +16,7 @@ from scipy.ndimage import gaussian_filter
 from octstream.simulate.look import FLOOR_LEVEL, Look
 from octstream.simulate.phantom import Phantom
 
+_MEMBRANES, _SPOTS = 6, 2  # what they add to an error's weight. Spots need it only where neighbours could outvote them
 _SIDE = 512  # of the stored fields, which wrap round
 _SCALES = 0.45, 0.7, 1.0, 1.5, 2.2, 3.3, 5.0, 8.0, 14.0  # their σ
 
@@ -27,7 +28,7 @@ class Scene:
     slices: np.ndarray  # (slice, depth, A-scan) float32
     own: int  # the slice that is to be denoised
     boundaries: np.ndarray  # its true ones
-    findings: np.ndarray  # the contrast of the small things that any of the slices shows, where they lie in that one
+    weights: np.ndarray  # uint8: how much an error counts in that one. Small things matter more than their few pixels
 
 
 def scene(seed: int, depth: int = 224, width: int = 384) -> Scene:
@@ -45,10 +46,12 @@ def scene(seed: int, depth: int = 224, width: int = 384) -> Scene:
     # The detail moves with the eye.
     floors = [np.median(eye.section(2 + at).floor) / eye.spacing_um[1] for at in range(first, last + 1)]
     tissue = gaussian_filter(slices[-first], 1.0).clip(0, 1)
-    findings = _findings(random, tissue, len(slices), -first)
-    added = findings + _textures(random, tissue, len(slices))
+    spots, membranes = _spots(random, tissue, len(slices), -first), _membranes(random, tissue, len(slices), -first)
+    added = spots + membranes + _textures(random, tissue, len(slices))
     slices += [np.roll(each, round(floor - floors[-first]), axis=0) for each, floor in zip(added, floors, strict=True)]
-    return Scene(slices, -first, eye.boundaries(2), abs(findings).max(axis=0))
+    spotted, lined = (np.minimum(abs(each).max(axis=0) / 0.15, 1) for each in (spots, membranes))
+    weights = 1 + _MEMBRANES * lined + _SPOTS * spotted * (len(slices) > 1)
+    return Scene(slices, -first, eye.boundaries(2), weights.round().astype(np.uint8))
 
 
 def _between(random: np.random.Generator, least: float, most: float) -> float:
@@ -92,8 +95,14 @@ def _textures(random: np.random.Generator, tissue: np.ndarray, count: int) -> np
     return added
 
 
-def _findings(random: np.random.Generator, tissue: np.ndarray, count: int, own: int) -> np.ndarray:
-    """Capillaries, spots and membranes."""
+def _shown(random: np.random.Generator, count: int, own: int, least: float) -> np.ndarray:
+    """How strongly each slice shows a thing that spans `least` slices or more."""
+    centre = own if random.random() < 0.7 else random.integers(count)
+    return np.exp(-(((np.arange(count) - centre) / _between(random, least, 3)) ** 2))[:, None, None]
+
+
+def _spots(random: np.random.Generator, tissue: np.ndarray, count: int, own: int) -> np.ndarray:
+    """Capillaries and foci."""
     shape, uniform, chance = (count, *tissue.shape), random.uniform, random.random
     added = np.zeros(shape, np.float32)
     if chance() < 0.5:  # bright dots and dashes, crowded into some depths
@@ -103,11 +112,6 @@ def _findings(random: np.random.Generator, tissue: np.ndarray, count: int, own: 
         band = np.exp(-(((tissue - uniform(0.25, 0.7)) / uniform(0.03, 0.15)) ** 2)) * (tissue > 0.1)
         added += dots.clip(0, 1.2) * band * np.float32(uniform(0.1, 0.4))
 
-    def shown(least: float) -> np.ndarray:
-        """How strongly each slice shows one that spans `least` slices or more."""
-        centre = own if chance() < 0.7 else random.integers(count)
-        return np.exp(-(((np.arange(count) - centre) / _between(random, least, 3)) ** 2))[:, None, None]
-
     odds = (np.minimum(tissue, 0.4).ravel() + 0.1).cumsum()
     for _ in range(int(_between(random, 1, 30) if count == 1 else _between(random, 8, 60))):
         z, x = divmod(int(np.searchsorted(odds, chance() * odds[-1])), shape[2])
@@ -116,10 +120,14 @@ def _findings(random: np.random.Generator, tissue: np.ndarray, count: int, own: 
         distance = ((rows[:, None] - z) / height) ** 2 + ((columns - x) / (height * _between(random, 0.9, 2.7))) ** 2
         bright = chance() < 0.88
         contrast = _between(random, 0.33, 0.8) if bright else -uniform(0.4, 1) * tissue[z, x]
-        spot = contrast * np.exp(-(distance ** uniform(1.3, 4))) * shown(0.1 if bright else 2)
+        spot = contrast * np.exp(-(distance ** uniform(1.3, 4))) * _shown(random, count, own, 0.1 if bright else 2)
         added[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] += spot
+    return added
 
-    across = np.arange(shape[2])
+
+def _membranes(random: np.random.Generator, tissue: np.ndarray, count: int, own: int) -> np.ndarray:
+    shape, uniform = (count, *tissue.shape), random.uniform
+    added, across = np.zeros(shape, np.float32), np.arange(shape[2])
     for _ in range(random.integers(0, 7 if count == 1 else 4)):
         waves, centre = _fields(random, (2, 1, shape[2]), 8, 8)[:, 0], uniform(0, shape[2])
         course = uniform(0, 0.5 * shape[1]) + random.normal(0, 0.22) * (across - centre) + uniform(0, 2) * waves[0]
@@ -127,7 +135,7 @@ def _findings(random: np.random.Generator, tissue: np.ndarray, count: int, own: 
         line = np.exp(-(((rows - course) / uniform(0.9, 2.4)) ** 2) - ((across - centre) / uniform(60, 400)) ** 4)
         line *= _between(random, 0.12, 0.5) * np.exp(uniform(0, 0.3) * waves[1]) * ((rows >= 0) & (rows < shape[1]))
         rows = rows.clip(0, shape[1] - 1)
-        added[:, rows, across] += line * (1 - 4 * tissue[rows, across]).clip(0) * shown(2.5)
+        added[:, rows, across] += line * (1 - 4 * tissue[rows, across]).clip(0) * _shown(random, count, own, 2.5)
     return added
 
 

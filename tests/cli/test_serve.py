@@ -173,7 +173,7 @@ def test_a_kill_during_the_first_compile_leaves_no_compiler_behind(tmp_path):
         stack.push(daemon).launch()
         (compiler,) = wait_for(daemon.process.children)
     with suppress(psutil.NoSuchProcess):
-        wait_for(lambda: compiler.status() == psutil.STATUS_ZOMBIE)
+        wait_for(lambda: not compiler.is_running() or compiler.status() == psutil.STATUS_ZOMBIE)
     assert len(list(tmp_path.rglob("*.nbi"))) < 10  # it did not go on to the end
 
 

@@ -12,14 +12,16 @@ EMPTY = np.random.default_rng(0).normal(50, 10, (160, 320))
 DARK = np.zeros(EMPTY.shape, np.uint8)
 
 
-def mirrored(image):
-    mirror(image := as_plane(image), 16, 32)
+def mirrored(image, dtype=np.float32):
+    mirror(image := as_plane(image, dtype=dtype), 16, 32)
     return image
 
 
 def surveyed(image, labels=DARK, window=None, share=1.0, texture=(1, 1, 1)):
-    image = mirrored(image)
-    return survey(Unskewed(image, image, NOISE, texture), window, labels, (4, 8), share)
+    own, mean = (
+        mirrored(np.rint(64 * (each - 100)), np.int16) for each in (image, image if window is None else window)
+    )
+    return survey(Unskewed(own, 100.0, 1 / 64, mirrored(image), NOISE, texture), mean, labels, (4, 8), share)
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(4, 8), (3, 1), (8, 16)])
@@ -27,7 +29,7 @@ def test_cells_are_block_means_with_a_mirrored_ring(rows, columns):
     image = EMPTY[:37, :50]
     padded = np.pad(image, ((rows, rows + -37 % rows), (columns, columns + -50 % columns)), "symmetric")
     expected = padded.reshape(len(padded) // rows, rows, -1, columns).mean(axis=(1, 3))
-    assert_allclose(cell_means(mirrored(image), rows, columns), expected, rtol=1e-5)
+    assert_allclose(cell_means(mirrored(image), rows, columns, 3.0, 2.0), 3 + 2 * expected, rtol=1e-5)
 
 
 def test_levels_are_drawn_as_tapered_flat_patches():
@@ -44,7 +46,7 @@ def test_noise_is_empty_and_the_tissue_does_not_bleed_into_it():
     assert (found.busy[15:26] > 0).all() and (found.busy[1:11] > 0).mean() < 0.03
     assert_allclose(found.level[3:12, 2:-2], 50, atol=1.5)
     assert_allclose(found.sigma[17:24], 30, atol=0.1)
-    assert_allclose((found.level + found.mean)[20, 20], image[76:84, 152:168].mean(), rtol=1e-5)
+    assert_allclose((found.level + found.mean)[20, 20], image[76:84, 152:168].mean(), rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -55,9 +57,17 @@ def test_noise_is_empty_and_the_tissue_does_not_bleed_into_it():
 def test_what_stands_out_is_not_empty_even_if_one_slice_alone_shows_it(where, contrast):
     image = EMPTY.copy()
     image[where] += contrast
-    window = mirrored(50 + (EMPTY - 50) / 2 + (image - EMPTY) / 4)
+    window = 50 + (EMPTY - 50) / 2 + (image - EMPTY) / 4
     assert not surveyed(EMPTY).busy[20, 20]
     assert surveyed(image).busy[20, 20] and surveyed(image, window=window, share=0.5).busy[20, 20]
+
+
+def test_a_patch_is_joint_in_a_layer_or_where_the_slice_differs_from_its_window():
+    tissue, window = EMPTY + 60, 110 + (EMPTY - 50) / 2
+    window[78:82, 156:164] += 60  # a neighbour's lesion, which only the slice's own part can take out again
+    joint = surveyed(tissue, window=window, share=0.5).joint > 0
+    assert joint[20, 20] and joint.mean() < 0.02
+    assert (surveyed(tissue, DARK + 5, window, 0.5).joint > 0).all() and not surveyed(tissue, DARK + 5).joint.any()
 
 
 def test_a_layer_is_never_empty():

@@ -17,7 +17,7 @@ def test_slopes_pass_from_one_boundarys_to_the_next(way, upsample):
     boundaries = np.array([*(40 + k + 0 * x for k in range(4)), *(100 + k + 0.25 * x for k in range(4))])
     expected = np.array([np.interp(np.arange(300), [40, 100 + x / 4], [0, 0.25]) for x in range(8, 320, 16)]).T
     boundaries[:, 100:120] = np.nan
-    anatomy = Anatomy(boundaries if way == 1 else 299 - boundaries, None, None, np.zeros((300, len(x))))
+    anatomy = Anatomy(boundaries if way == 1 else 299 - boundaries, None, None, np.zeros((300, len(x))), way=way)
     assert_allclose(way * slopes(anatomy, BSCAN)[::way], expected, atol=1e-4)
 
 

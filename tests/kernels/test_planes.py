@@ -1,6 +1,7 @@
 """The filtering and resampling kernels against NumPy and SciPy, at sizes that are no multiple of a vector."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,8 +9,8 @@ from scipy import ndimage
 
 from octstream.kernels import taps
 from octstream.kernels.paths import flatten, quantile, smooth
-from octstream.kernels.plane import as_plane, blur, mirror, plane
-from octstream.kernels.resample import deepen_into, strips, widen
+from octstream.kernels.plane import as_plane, blur, mirror
+from octstream.kernels.resample import strips, widen
 
 shapes = st.tuples(st.integers(12, 50), st.integers(16, 110))
 few = settings(max_examples=25)
@@ -22,7 +23,7 @@ def noise(shape):
 @few
 @given(shapes, st.sampled_from([0, 0.6, 2.0]), st.sampled_from([0, 1.3, 4.0]))
 def test_blur_is_a_separable_correlation(shape, down, across):
-    image, skewed = noise(shape), taps.mixed((1, taps.gaussian(across)), (0.5, taps.edge(1.0)))
+    image, skewed = noise(shape), taps.mixed((1, taps.gaussian(across)), (0.5, np.float32([-1, 0, 2])))
     expected = ndimage.correlate1d(ndimage.correlate1d(image, taps.gaussian(down), 0), skewed, 1)
     assert_allclose(blur(image, down, skewed), expected, atol=1e-5)
 
@@ -33,18 +34,13 @@ def test_blur_gives_the_energy_of_each_pair_of_rows():
     assert_allclose(pairs, ((image[::2] + image[1::2]) / 2) ** 2, atol=1e-6)
 
 
-def test_an_edge_filter_answers_with_the_height_of_the_step():
-    step = np.repeat([1.0, 4.0], 20)
-    assert_allclose(ndimage.correlate1d(step, taps.edge(2.0)).max(), 3, rtol=1e-5)
-    assert_allclose(ndimage.correlate1d(np.arange(40.0), taps.mean(-6, -2))[20], 16, rtol=1e-5)
-
-
-def test_mirror_reflects_into_the_margin():
-    image = noise((9, 21))
-    mirror(image, 3, 5)
-    start = image.ctypes.data - 3 * image.strides[0] - 5 * 4 - image.base.ctypes.data
-    padded = np.ndarray((15, 31), np.float32, image.base, start, image.strides)
-    assert_array_equal(padded, np.pad(image, ((3, 3), (5, 5)), "symmetric"))
+@pytest.mark.parametrize(("width", "columns", "dtype"), [(21, 5, np.float32), (9, 5, np.int16), (40, 35, np.int16)])
+def test_mirror_reflects_into_the_margin(width, columns, dtype):
+    image = as_plane(100 * noise((9, width)), dtype=dtype)
+    mirror(image, 3, columns)
+    start = image.ctypes.data - 3 * image.strides[0] - columns * image.itemsize - image.base.ctypes.data
+    padded = np.ndarray((15, width + 2 * columns), dtype, image.base, start, image.strides)
+    assert_array_equal(padded, np.pad(image, ((3, 3), (columns, columns)), "symmetric"))
 
 
 @few
@@ -57,14 +53,11 @@ def test_strips_are_means_of_columns(shape, width):
 
 @few
 @given(shapes, st.integers(1, 9))
-def test_widen_and_deepen_interpolate_linearly(shape, step):
+def test_widen_interpolates_linearly(shape, step):
     image, first = noise(shape), (step - 1) / 2
-    columns, rows = np.arange(shape[1] * step - 1), np.arange(shape[0] * step)[::-1].copy()
+    columns = np.arange(shape[1] * step - 1)
     wide = [np.interp(columns, first + step * np.arange(shape[1]), row) for row in image]
     assert_allclose(widen(image, len(columns), step, first), wide, atol=1e-5)
-    deep = [np.interp(rows, first + step * np.arange(shape[0]), column) for column in image.T]
-    deepen_into(image, rows, step, result := plane((len(rows), shape[1])))
-    assert_allclose(result.T, deep, atol=1e-5)
 
 
 def test_cubic_widening_keeps_the_samples_and_a_parabola():

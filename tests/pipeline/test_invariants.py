@@ -100,14 +100,14 @@ for options in {}, {"upsample": 4}, {"profile": "paper", "upsample": 2}, {"metho
 @pytest.mark.parametrize("options", [{}, {"upsample": 4}, {"profile": "paper", "upsample": 2}], ids=str)
 def test_nothing_left_in_a_scratch_plane_reaches_a_result(monkeypatch, options):
     volume = scan()[:3, 61:250, 3:204]
-    expected, fresh = octstream.enhance(volume, **options), plane._aligned
+    expected, fresh = octstream.enhance(volume, **options), plane._bytes
 
     def poisoned(size):
         buffer = fresh(size)
-        buffer[...] = np.nan
+        buffer[...] = 255  # as floats, NaN
         return buffer
 
-    monkeypatch.setattr(plane, "_aligned", poisoned)
+    monkeypatch.setattr(plane, "_bytes", poisoned)
     assert_same(octstream.enhance(volume, **options), expected)  # each call has new threads, and so new scratch
 
 

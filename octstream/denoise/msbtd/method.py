@@ -72,13 +72,13 @@ def denoise(
     with stage("speckle"):
         own = unskewed(bscan)
     with stage("regions"):
-        found = survey(own, None, labels_of(anatomy, bscan), _CELL, 1.0, strength)
+        found = survey(own, own.image, labels_of(anatomy, bscan), _CELL, 1.0, strength)
         background, variance, tissue = plane((3, *own.image.shape), _MAPS)
         np.minimum(4 * found.busy, 1, out=found.busy)
         np.square(found.sigma * np.float32(strength), out=found.sigma)
         for patches, result in ((found.level, background), (found.sigma, variance), (found.busy, tissue)):
             drawn(patches, _CELL, result)
-    estimate = _restore(own.image, variance, tissue, slopes(anatomy, bscan), dictionary)
+    estimate = _restore(own.floats(), variance, tissue, slopes(anatomy, bscan), dictionary)
     estimate -= background
     estimate *= tissue
     estimate += background

@@ -40,7 +40,7 @@ def _align(
     image: np.ndarray,
     shifts: np.ndarray,
     strip_width: int,
-    offset: float,
+    offset: np.float32,
     own: np.ndarray,
     result: np.ndarray,
     difference: np.ndarray,
@@ -87,7 +87,7 @@ def fuse(members: np.ndarray, weights: np.ndarray, result: np.ndarray) -> None:
     lost = plane(result.shape, _LOST)
     _fuse(members, weights, result, lost)
     mirror(lost, 2 * _CELL[0], 2 * _CELL[1])
-    result += drawn(_broad(cell_means(lost, *_CELL)), _CELL, lost)
+    result += drawn(_broad(cell_means(lost, *_CELL, 0.0, 1.0)), _CELL, lost)
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from octstream.denoise.cells import drawn
-from octstream.denoise.labels import labels_of, way_up
+from octstream.denoise.labels import labels_of
 from octstream.denoise.ssr.coder import Coder
 from octstream.denoise.ssr.members import members
 from octstream.kernels.memo import Memo
@@ -39,7 +39,7 @@ class Ssr:
         return self.windows.around(index)
 
     def denoise(self, window: Window, anatomy: Anatomy) -> tuple[np.ndarray, dict[str, Any]]:
-        coder, bscan, way = self._coder, window.own.bscan, way_up(anatomy)
+        coder, bscan, way = self._coder, window.own.bscan, anatomy.way
         # The furthest first: the thread on the slice before this one is at work on the others.
         slices = {at: self._slice(each) for at, each in sorted({0: window.own, **window.neighbours}.items())[::-1]}
         found = members(window, slices, labels_of(anatomy, bscan), way, coder.settings, self._strength)
@@ -48,7 +48,7 @@ class Ssr:
             (depth, width), (rows, columns) = bscan.image.shape, coder.settings.cell
             result = plane((depth, width * coder.upsample), _RESULT)
             upright = drawn(found.levels, (rows, columns * coder.upsample), result[::way])
-            coder.add_coded(found.own, found.window, found.regions, found.facts, upright, strength)
+            coder.add_coded(found.planes, found.regions, found.facts, upright, strength)
         return result, {}
 
     def release(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from octstream.denoise.cells import sigma_at
-from octstream.denoise.labels import labels_of, way_up
+from octstream.denoise.labels import labels_of
 from octstream.denoise.search import nonlocal_average
 from octstream.denoise.settings import Published
 from octstream.denoise.ssr.agreement import align, fuse, weigh
@@ -49,7 +49,7 @@ class PublishedSsr:
 
     def denoise(self, window: Window, anatomy: Anatomy) -> tuple[np.ndarray, dict[str, Any]]:
         """Code the window's averaged slices together, and fuse the estimates of each patch by their similarity."""
-        bscan, fusion, way = window.own.bscan, self._settings.fusion, way_up(anatomy)
+        bscan, fusion, way = window.own.bscan, self._settings.fusion, anatomy.way
         positions = reversed({0: window.own, **window.neighbours}.items())
         images = {at: self._averages.get(each.key, lambda each=each: self._averaged(each)) for at, each in positions}  # type: ignore[misc]
         labels, (depth, width) = labels_of(anatomy, bscan), bscan.image.shape

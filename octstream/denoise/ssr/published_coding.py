@@ -7,7 +7,7 @@ import numpy as np
 
 from octstream.denoise.cells import sine_taper
 from octstream.denoise.settings import Coding
-from octstream.denoise.ssr.pursuit import Pursuit, draw, pursue
+from octstream.denoise.ssr.pursuit import Pursuit, draw, pursue, room, vectors_of
 from octstream.kernels.jit import bare, inline, variable
 from octstream.kernels.plane import mirror
 from octstream.kernels.products import products
@@ -86,12 +86,12 @@ def add_coded(
     settings, tables, planes = book.settings, book.tables, (members, shares, fused, variance, labels, result)
     for each in (*members, fused):
         mirror(each, *settings.patch)
-    state = Pursuit.room(_CHUNK, MEMBERS, tables.gram.shape[1], settings.sparsity)
+    state = room(_CHUNK, MEMBERS, vectors_of(tables.gram.shape[1]), settings.sparsity)
     for array in (state.left, state.odds, state.shares, state.ridge):
         array[...] = 0
-    room = np.empty(_CHUNK, np.int64), np.empty((_CHUNK, tables.plain.shape[1]), np.float32)
+    work = np.empty(_CHUNK, np.int64), np.empty((_CHUNK, tables.plain.shape[1]), np.float32)
     zeros = np.zeros(max(tables.gram.shape[1], tables.plain.shape[1]), np.float32)
-    _code(*planes, tables, settings.patch, settings.stride, book.upsample, state, *room, zeros)
+    _code(*planes, tables, settings.patch, settings.stride, book.upsample, state, *work, zeros)
 
 
 @bare
@@ -155,7 +155,7 @@ def _nearest(correlations: np.ndarray, n: int, energies: np.ndarray, sigma: floa
 def sparse_codes(patches: np.ndarray, atoms: np.ndarray, sparsity: int) -> np.ndarray:
     """Orthogonal matching pursuit: the (patch, atom) coefficients of each row of `patches`, for training."""
     padded = np.pad(atoms, ((0, -len(atoms) % LANES), (0, 0))).astype(np.float32)
-    state = Pursuit.room(len(patches), 1, len(padded), sparsity)
+    state = room(len(patches), 1, vectors_of(len(padded)), sparsity)
     state.left[:, 0], state.odds[...], state.shares[...], state.ridge[...] = patches @ padded.T, 1, 1, 0
     pursue(state, 0, len(patches), padded @ padded.T, 0.0, (0,))
     codes, (patch, step) = np.zeros((len(patches), len(atoms))), np.nonzero(np.arange(sparsity) < state.counts[:, None])

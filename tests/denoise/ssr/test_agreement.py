@@ -15,7 +15,7 @@ def test_a_neighbour_is_shifted_column_by_column():
     other, shifts, found = random.normal(size=(30, 40)), np.linspace(-4.3, 5.2, 10), plane((30, 40))
     whole = np.rint(np.interp(np.arange(40), np.arange(10) * 4 + 1.5, shifts)).astype(int)
     moved = np.take_along_axis(np.pad(other, ((9, 9), (0, 0)), "reflect"), 9 + np.arange(30)[:, None] + whole, axis=0)
-    difference = align(as_plane(other), Match(shifts, None, 0.5, 1.0, 1.0), 4, as_plane(other), found)
+    difference = align(as_plane(other), Match(shifts, 0.5, 1.0, 1.0), 4, as_plane(other), found)
     assert_allclose(difference, moved - 0.5 - other, atol=1e-5)
     assert_allclose(found, moved - 0.5, atol=1e-6)
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import octstream
 from octstream.denoise.cells import tapered
-from octstream.denoise.ssr.coder import FACTS, MEAN, OWN, SHARE, SIGMA, SKIPPED, SQUEEZE, TOLD
+from octstream.denoise.ssr.coder import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, SQUEEZE, TOLD, Planes
 from octstream.kernels.plane import as_plane, mirror
 from octstream.pipeline.profile import Profile, named
 from octstream.simulate.practice import Speckle, scene
@@ -32,6 +32,7 @@ def plain(own, window, regions, facts, factor):
     for i, j in coded:
         fact, both = facts[i, j], images[:, i * rows : (i + 2) * rows, j * columns : (j + 2) * columns].reshape(2, -1)
         patches[i, j] = (both - both.mean(axis=1, keepdims=True) + fact[[MEAN, OWN], None]) / fact[SIGMA]
+        patches[i, j][1] *= fact[JOINT]
         sizes = patches[i, j] @ atoms[regions[i, j]].T * [[1], [fact[SHARE]]]
         sizes /= SQUEEZE + abs(sizes)
         inputs[i, j] = np.concatenate([*abs(sizes), fact[:TOLD]])
@@ -59,18 +60,21 @@ def plain(own, window, regions, facts, factor):
 def test_the_kernel_is_the_network_then_the_pursuit(factor, alone):
     random, coder = np.random.default_rng(factor), DEFAULT.coders[factor]
     layers = 4 * np.sin(np.arange(45)[:, None] / 2 + np.arange(101) / 9)
-    window = as_plane(layers + random.normal(size=layers.shape))
-    own = window if alone else as_plane(window + 2 * random.normal(size=layers.shape))
+    window = as_plane(500 * (layers + random.normal(size=layers.shape)), dtype=np.int16)
+    own = window if alone else as_plane(window + 1000 * random.normal(size=layers.shape), dtype=np.int16)
     for image in (own, window):
         mirror(image, *coder.settings.patch)
     grid = [-(-side // cell) + 1 for side, cell in zip(layers.shape, coder.settings.cell, strict=True)]
     regions = np.where(random.random(grid) < 0.5, 2, random.integers(0, SKIPPED + 1, grid)).astype(np.uint8)
     facts = random.normal(0, 0.1, (*grid, FACTS)).astype(np.float32)
-    facts[..., [SIGMA, SHARE]], facts[..., OWN] = random.uniform(0.5, 1, (*grid, 2)), facts[..., OWN] * (not alone)
+    facts[..., [SIGMA, SHARE]], facts[..., JOINT] = (
+        random.uniform(0.5, 1, (*grid, 2)),
+        random.random(grid) < 0.7 * (not alone),
+    )
     found = as_plane(np.zeros((45, 101 * factor)))
-    coder.add_coded(own, window, regions, facts, found)
-    expected = plain(np.array(own), np.array(window), regions, facts, factor)
-    assert expected.std() > 1 and np.isclose(found, expected, atol=2e-3).mean() > 0.99  # rounding may break a near tie
+    coder.add_coded(Planes(own, window, 1 / 500), regions, facts, found)
+    expected = plain(own / 500, window / 500, regions, facts, factor)
+    assert expected.std() > 1 and np.isclose(found, expected, atol=0.02).mean() > 0.98  # rounding may break a near tie
     assert_allclose(found, expected, atol=0.5)
 
 

@@ -53,7 +53,7 @@ def test_patches_are_coded_together_on_their_layers_atoms(upsample, count):
         else:
             expected = means @ shares + somp(patches, atoms, shares, 3) @ shares @ dictionaries[region].drawn
         found = result[4 * row : 4 * row + 4, 6 * column * upsample : 6 * (column + 1) * upsample]
-        assert_allclose(found.ravel(), expected, atol=1e-4)
+        assert_allclose(found.ravel(), expected, atol=1e-3)
 
 
 def test_overlapping_patches_sum_to_one():
@@ -67,4 +67,4 @@ def test_overlapping_patches_sum_to_one():
 def test_sparse_codes_are_those_of_matching_pursuit():
     atoms, patches = unit_atoms(37, 20), random.normal(size=(30, 20))
     expected = [somp(patch[None], atoms, np.ones(1), 4)[:, 0] for patch in patches]
-    assert_allclose(sparse_codes(patches, atoms, 4), expected, atol=1e-4)
+    assert_allclose(sparse_codes(patches, atoms, 4), expected, rtol=3e-3, atol=1e-3)  # the least ridge shrinks a little

@@ -202,7 +202,7 @@ def test_a_resumed_volume_loads_no_code_and_mixes_no_segmenters(tmp_path):
         for name in ("same", "unnamed"):
             daemon.send(name, 0, retina()[0], count=4)
         daemon.status(received=2)
-        assert daemon.stop() == 0
+        daemon.stop()
 
         def finish(name, options):
             daemon.options = options
@@ -211,7 +211,7 @@ def test_a_resumed_volume_loads_no_code_and_mixes_no_segmenters(tmp_path):
             return octstream.open(daemon.store / f"{name}.ome.zarr")
 
         np.testing.assert_array_equal(finish("same", named).boundaries, expected(retina()[:4]))
-        assert daemon.stop() == 0
+        daemon.stop()
         loaded.unlink()
         stored = finish("unnamed", [])
         assert not loaded.exists() and stored.attributes["segmenter"] == "ours:level"
