@@ -126,8 +126,8 @@ class Publisher:
             self._socket.send(last)
             self._untracked[topic] = size
             return
-        self._socket.send(last := zmq.Frame(last, track=True, copy=False))
-        self._queued.append((last.tracker, size))
+        self._socket.send(lent := zmq.Frame(last, track=True, copy=False))
+        self._queued.append((lent.tracker, size))
         self._queued_bytes += size
         while self._queued and self._queued[0][0].done:
             self._queued_bytes -= self._queued.pop(0)[1]
