@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -28,6 +30,7 @@ class BadInput(click.ClickException):
 class Commands(click.Group):
     def main(self, *arguments: Any, **options: Any) -> Any:
         """The commands expand patterns themselves. On Windows, click would turn one into many arguments."""
+        atexit.register(gc.freeze)  # or Python's exit spends a fifth of a second collecting the libraries' objects
         return super().main(*arguments, windows_expand_args=False, **options)
 
     def invoke(self, context: click.Context) -> Any:

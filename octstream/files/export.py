@@ -67,9 +67,9 @@ def export(
         )
 
     volume, node = as_volume(stored, spacing_um=spacing_um), "raw/0" if what == "raw" else source.node
-    array = stored.array(node)
+    size = stored.frame_shape if what == "raw" else volume.shape[1:]
     held = stored.state != ABSENT if what == "raw" else stored.state == ENHANCED
-    blank = np.full(array.shape[1:], source.blank, array.dtype)
+    blank = np.full(source.shape(*size), source.blank, source.dtype_for(stored.dtype))
     planes = (stored.plane(node, index) if held[index] else blank for index in progress(range(len(stored))))
     cautions = [] if held.all() else [f"missing slices are left blank: {listed(np.flatnonzero(~held).tolist())}"]
     (between, depth, ascan), false_spacing = volume.believed

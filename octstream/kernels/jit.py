@@ -46,7 +46,7 @@ def _stamp() -> bytes:
 
 
 def _cached(function: F, **options: Any) -> F:
-    compiled: Any = numba.njit(cache=can_cache(), **_OPTIONS, **options)(function)
+    compiled: Any = numba.njit(cache=can_cache(), no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
     with suppress(AttributeError):  # by itself numba notices only a change to the kernel's own file
         compiled._cache._cache_file._source_stamp = compiled._cache._cache_file._source_stamp, _stamp()
     return compiled

@@ -1,7 +1,6 @@
 """Find the fovea as the pit in the ganglion cell complex. Oedema fills the pit in the surface, but not this one."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from octstream.measure.volume import Volume
 
@@ -29,6 +28,8 @@ def _pit(
     layer: np.ndarray, between_um: float | None, ascan_um: float | None, deep: float
 ) -> tuple[float, float] | None:
     """In a map of thickness, in any unit."""
+    from scipy.ndimage import gaussian_filter  # a third of the start of a command that seeks no fovea
+
     ascan_um = ascan_um or _FIELD_UM / layer.shape[1]
     steps = np.array([between_um or _BLUR_UM, ascan_um])
     cell = np.clip(_CELL_UM // steps, 1, layer.shape).astype(int)
