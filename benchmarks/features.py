@@ -27,7 +27,7 @@ PYTHON = {
     "`enhance`": lambda scan, store: octstream.enhance(scan),
     "2×, to that width": lambda scan, store: octstream.enhance(scan[..., ::2], upsample=2),
     "4×, to that width": lambda scan, store: octstream.enhance(scan[..., ::4], upsample=4),
-    "12 repeats to a slice": lambda scan, store: octstream.enhance(scan, repeats=12),
+    "Each 12 slices taken for repeats": lambda scan, store: octstream.enhance(scan, repeats=12),
     "MSBTD, learning included": lambda scan, store: octstream.enhance(scan, method="msbtd"),
     "`paper`": lambda scan, store: octstream.enhance(scan, profile="paper"),
     "`open`, and read every slice": lambda scan, store: octstream.open(store).enhanced[:],

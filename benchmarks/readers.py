@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
+from benchmarks.features import heading, row
 from octstream.simulate.phantom import Phantom
 from tests.files import test_dicom, test_research, vendors
 
-SIZES = (6, 160, 128), (200, 496, 512)
+SIZES = (20, 496, 512), (200, 496, 512)
 WRITERS = {
     "a.npy": np.save,
     "last.npy": lambda path, volume: np.save(path, np.ascontiguousarray(volume.transpose(1, 2, 0))),
@@ -38,12 +39,12 @@ before = most = process.memory_info().rss
 with open_scan(sys.argv[1]) as scan:
     for bscan in scan:
         most = max(most, process.memory_info().rss)
-print(f"{time.perf_counter() - start:6.2f} s {(most - before) / 1e6:5.0f} MB", end="")
+print(f"{time.perf_counter() - start:.2f} s, {(most - before) / 1e6:.0f} MB", end="")
 """
 
 
 def main(names):
-    print(f"{'16 bits':<10}", *(f"{'×'.join(map(str, size)):>18}" for size in SIZES))
+    heading("File", *(f"{slices} of {depth}×{width}" for slices, depth, width in SIZES))
     volumes = [np.resize(Phantom(6, *size[1:]).volume(), size).astype("u2") for size in SIZES]
     for name in names or WRITERS:
         figures = []
@@ -51,7 +52,7 @@ def main(names):
             with tempfile.TemporaryDirectory() as folder:
                 WRITERS[name](path := Path(folder, name), volume)
                 figures.append(subprocess.check_output([sys.executable, "-c", READ, path], text=True))
-        print(f"{name:<10}", *(f"{figure:>18}" for figure in figures), flush=True)
+        row(f"`{name}`", *figures)
 
 
 if __name__ == "__main__":
