@@ -10,6 +10,7 @@ from octstream.pipeline.recipe import Recipe
 from octstream.prepare.bscan import encode
 from octstream.prepare.sweeps import forward
 from octstream.segment.anatomy import find_anatomy
+from octstream.segment.choice import at_position
 
 
 class Job:
@@ -36,7 +37,7 @@ class Job:
     def compute(self, index: int) -> Slice:
         """The slice at a held index. Releases the GIL for most of its time."""
         window = self._windows.at(index)
-        anatomy = find_anatomy(self._segmenter, window, self._upsample)
+        anatomy = find_anatomy(at_position(self._segmenter, window.own), window, self._upsample)
         image, notes = self._denoiser.denoise(window, anatomy)
         notes |= anatomy.notes
         if window.own.average.frames > 1:

@@ -1,9 +1,9 @@
 """A slice's window: its own B-scan and the nearby ones, each decoded once and aligned to it."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Position:
     key: Hashable  # the same for the same frames of a volume, so that work on them can be cached
     average: Average
     marks: np.ndarray  # what alignment goes by
+    answer: Memo[Any] = field(default_factory=lambda: Memo(1))  # of a user's model, which sees no neighbours
 
     @property
     def bscan(self) -> BScan:

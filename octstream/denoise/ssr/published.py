@@ -19,6 +19,7 @@ from octstream.model.scan import Acquisition, Frames
 from octstream.prepare.bscan import BScan
 from octstream.prepare.window import Position, Window, Windows
 from octstream.segment.anatomy import Anatomy, find_anatomy
+from octstream.segment.choice import at_position
 from octstream.segment.protocol import Segmenter
 
 _BRIGHTNESS_BLUR = 4.0, 9.0  # over which the brightness is taken that sets the noise's σ
@@ -75,10 +76,10 @@ class PublishedSsr:
 
     def _averaged(self, position: Position) -> np.ndarray:
         """The slice, segmented by itself and averaged within each of its layers (equations 8 and 9)."""
-        labels = labels_of(find_anatomy(self._segmenter, Window.alone(position)), position.bscan)
+        anatomy = find_anatomy(at_position(self._segmenter, position), Window.alone(position))
         image, variance = position.bscan.image, _variance(position.bscan)
         with stage("search"):
-            layers = as_plane(labels, _LABELS)
+            layers = as_plane(labels_of(anatomy, position.bscan), _LABELS)
             for each in self._settings.search:
                 image = nonlocal_average(image, variance, layers, variance, each, self._strength)
         return image

@@ -84,6 +84,12 @@ def test_it_steers_the_reconstruction_and_may_fail_under_any_method(options):
     assert not np.array_equal(lower.enhanced[0], result.enhanced[0])
 
 
+def test_the_published_method_asks_it_once_for_each_slice():
+    given = []
+    octstream.enhance(retina()[:6], profile="paper", threads=1, segmenter=lambda image: level(given.append(1) or image))
+    assert len(given) == 6
+
+
 @pytest.mark.parametrize("scale", [lambda image: image, lambda image: np.exp(image / 30)])
 def test_repeats_are_averaged_on_the_frames_own_scale(scale):
     eye, given = Phantom(1, 160, 128, motion_um=0), []
