@@ -5,7 +5,7 @@ import timeit
 import numba
 import numpy as np
 
-from octstream.denoise.ssr.coder import FACTS, JOINT, SHARE, SIGMA, Planes
+from octstream.denoise.ssr.coder import FACTS, JOINT, SHARE, SIGMA, WORTH, Planes
 from octstream.kernels.plane import Scratch, as_plane, blur, mirror
 from octstream.kernels.simd import LANES, load, splat, store, total
 from octstream.pipeline.profile import Profile
@@ -48,7 +48,7 @@ def main():
     coder, scratch = profile.coders[1], Scratch()
     grid = [-(-side // cell) + 1 for side, cell in zip(SHAPE, coder.settings.cell, strict=True)]
     regions, facts = np.ones(grid, np.uint8), np.zeros((*grid, FACTS), np.float32)
-    facts[..., [SIGMA, SHARE]] = 0.8
+    facts[..., [SIGMA, SHARE, WORTH]] = 0.8
     facts[..., JOINT], members = 1, as_plane(500 * planes[:2], dtype=np.int16)
     for each in members:
         mirror(each, *coder.settings.patch)

@@ -21,6 +21,7 @@ from octstream.prepare.speckle import Unskewed
 # A cell is not empty if it is this much brighter than the background, in σ of a pixel; or if it stands out from its
 # surroundings, in σ of what is compared: as a spot or a membrane, within cells or astride them, or as a texture.
 _BRIGHT, _SPOT, _LINE, _TEXTURE = 0.9, 4.3, 3.7, 1.35
+_BRIDGED = 2  # cells on either side of one that stands out
 _PER_SAMPLE = 1.1  # a little under the 1.25 that gives σ from a mean size, so that chance seldom raises it
 _TISSUE = 1.8  # σ over the background, from which the noise is told by the brightness alone
 _ONE = gaussian(0.0)
@@ -219,11 +220,11 @@ def _survey(
             store(part, (z, x), load(own, (z, x)) - load(pooled, (z, x)))
             store(scaled, (z, x), load(plain, (z, x)) - load(pooled, (z, x)))
     # Neighbours, and the correction of the speckle, lend a slice their smoothness and not their brightness.
-    brighter, apart = blurred(scaled, _FAR, _FAR, 0), blurred(part, _FAR, _FAR, 0)
+    brighter = blurred(scaled, _FAR, _FAR, 0)
     for z in range(depth):
         for x in range(0, width, LANES):
             store(cells, (z, x), load(pooled, (z, x)) + load(brighter, (z, x)))
-            store(part, (z, x), load(part, (z, x)) - load(apart, (z, x)))
+            store(part, (z, x), load(part, (z, x)) - load(brighter, (z, x)))
     soft, bright = blurred(cells, _NEAR, _NEAR, 0), sheet(depth, width)
     for z in range(depth):
         for x in range(0, width, LANES):
@@ -245,7 +246,19 @@ def _survey(
     for z in range(depth):
         for x in range(0, width, LANES):
             store(scaled, (z, x), (load(cells, (z, x)) - load(background, (z, x))) * load(soft, (z, x)) / share)
-    _mark(scaled, np.bool_(False), bright, busy)
+    _mark(scaled, np.bool_(False), bright, differs)
+    for z in range(depth):  # a membrane goes on where it is too faint to find
+        store(differs, (z, -LANES), 0)
+        store(differs, (z, width), 0)
+        for x in range(0, width, LANES):
+            store(differs, (z, x), if_less(0, load(bright, (z, x)), 0, load(differs, (z, x))))
+        for x in range(0, width, LANES):
+            near = load(busy, (z, x))
+            for dx in range(-_BRIDGED, _BRIDGED + 1):
+                near = higher(near, load(differs, (z, x + dx)))
+            store(busy, (z, x), near)
+        for x in range(0, width, LANES):
+            store(differs, (z, x), 0)
     if share < 1:  # what this slice alone shows, and where it differs from the rest
         for z in range(depth):
             for x in range(0, width, LANES):

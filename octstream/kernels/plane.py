@@ -115,11 +115,12 @@ def _reflect(i: int, size: int) -> int:
 
 def mirror(image: np.ndarray, rows: int, columns: int) -> None:
     """Reflect a plane into that many rows and columns of its margin."""
-    _mirror(checked(image), rows, columns)
+    mirror_in_place(checked(image), rows, columns)
 
 
 @kernel
-def _mirror(image: np.ndarray, rows: int, columns: int) -> None:
+def mirror_in_place(image: np.ndarray, rows: int, columns: int) -> None:
+    """`mirror`, for kernels."""
     depth, width = image.shape
     whole = min(-(-columns // LANES), width // LANES) * LANES
     for z in range(depth):
@@ -167,8 +168,9 @@ def blur_into(image: np.ndarray, down: np.ndarray, across: np.ndarray, energy: i
     # Each turn filters a row in depth, and the one before it across: a load just after a store that it overlaps stalls.
     for z in range(len(result) + 1):
         if z < len(result):
+            top = z * step + (step - len(down)) // 2
             for k in range(len(down)):
-                sources[k] = _reflect(z * step + (step - len(down)) // 2 + k, depth)
+                sources[k] = top + k if 0 <= top <= depth - len(down) else _reflect(top + k, depth)
             for x in range(0, width, 3 * LANES):
                 a = b = c = splat(0)
                 for k in range(len(down)):

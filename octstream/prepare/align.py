@@ -33,14 +33,14 @@ def depth_shifts(moving: np.ndarray, fixed: np.ndarray) -> np.ndarray:
     # First the shift of the whole, of up to half the depth, from a few strips.
     step, reach = max(1, count // 8), depth // 2
     some = flatten(moving[::step], np.full(-(-count // step), -float(reach)), 2 * depth + 2 * LANES)
-    fit = _correlate(fixed[::step], some, 2 * reach, 2 + depth // 1024)
+    fit = _correlate(fixed[::step], some, 2 * reach, 2 + depth // 512)
     for s in range(1, len(fit)):
         for shift in range(0, 2 * reach, LANES):
             store(fit, (0, shift), load(fit, (0, shift)) + load(fit, (s, shift)))
     whole = np.argmax(fit[0]) - reach if reach else 0
 
     near = flatten(moving, np.full(count, float(whole - _REACH)), depth + 2 * _REACH)
-    fit, peak = blurred(_correlate(fixed, near, variable(2 * _REACH), variable(1)), _ALONG, _NONE, 0), 1e-30
+    fit, peak = blurred(_correlate(fixed, near, variable(2 * _REACH), 1 + depth // 600), _ALONG, _NONE, 0), 1e-30
     for s in range(count):
         peak += max(largest(higher(load(fit, (s, 0)), load(fit, (s, LANES)))), 0) / count
     for s in range(count):

@@ -131,17 +131,18 @@ def is_fine(image: np.ndarray) -> bool:
     return min(down, across) ** 2 > 0.55 * far**2
 
 
-def texture(image: np.ndarray, noise: Noise) -> tuple[float, float, float]:
+@kernel
+def texture(image: np.ndarray, sigmas: np.ndarray) -> tuple[float, float, float]:
     """How the noise looks: 1, 1 and about 1 if it is white, and less the more that neighbouring pixels share it.
 
     They are the size of its differences one row apart, and one column apart, over that far apart; and the last over σ.
     """
     if min(image.shape) < 24:
         return 1.0, 1.0, 1.0
-    down, across, far = _spread(image, 600, _NEAR_LAGS).tolist()
+    down, across, far = _spread(image, variable(600), _NEAR_LAGS.copy())
     if not far > 0:
         return 1.0, 1.0, 1.0
-    size = far / (_WHITE_SPREAD * (noise.sigmas.item(0) + noise.sigmas.item(1)) / 2)
+    size = far / (_WHITE_SPREAD * (sigmas[0] + sigmas[1]) / 2)
     return min(down / far, 1.2), min(across / far, 1.2), min(size, 1.5)
 
 

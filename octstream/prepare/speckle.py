@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from octstream.kernels.jit import inline, kernel
-from octstream.kernels.plane import as_plane, block, mirror, plane
+from octstream.kernels.plane import as_plane, block, checked, mirror, mirror_in_place, plane
 from octstream.kernels.simd import LANES, higher, if_less, largest, load, lower, magnitude, peek, splat, store, total
 from octstream.prepare.bscan import BScan
 from octstream.prepare.noise import KNOTS, Noise, texture
@@ -50,10 +50,8 @@ def unskewed(bscan: BScan) -> Unskewed:
     plain, noise, image = bscan.image, bscan.noise, plane(bscan.image.shape, dtype=np.int16)
     low, high = min(bscan.extremes[0], noise.floor), max(bscan.extremes[1], noise.floor + noise.span)
     zero, step = (low + high) / 2, (high - low) / _LEVELS
-    mirror(plain, *MIRRORED)
-    sigmas = _correct(plain, noise.floor, (len(noise.levels) - 1) / noise.span, noise.sigmas, zero, 1 / step, image)
-    mirror(image, *MIRRORED)
-    return Unskewed(image, zero, step, plain, Noise(noise.levels, sigmas), texture(plain, noise))
+    sigmas, found = _correct(checked(plain), noise.floor, (KNOTS - 1) / noise.span, noise.sigmas, zero, 1 / step, image)
+    return Unskewed(image, zero, step, plain, Noise(noise.levels, sigmas), found)
 
 
 @inline
@@ -125,8 +123,12 @@ def _measure(image: np.ndarray, floor: float, scale: float, sigmas: np.ndarray) 
 @kernel
 def _correct(
     image: np.ndarray, floor: float, scale: float, sigmas: np.ndarray, zero: float, gain: float, result: np.ndarray
-) -> np.ndarray:
-    """Fill `result` with the corrected image, less `zero` and times `gain`. Returns the σ that is left at each knot."""
+) -> tuple[np.ndarray, tuple[float, float, float]]:
+    """Fill `result` with the corrected image, less `zero` and times `gain`, and mirror both.
+
+    Returns the σ that is left at each knot, and the noise's texture.
+    """
+    mirror_in_place(image, *MIRRORED)
     table, sums = _measure(image, floor, scale, sigmas), block((image.shape[1] + 3 * LANES,))
     steps, skewed = table[:, 1:] - table[:, :-1], table[1].any()
     for z in range(len(image)):
@@ -149,4 +151,5 @@ def _correct(
                 squared = _squared((value - level) * unit)
                 value += if_less(squared, _FLAT, 0, multiple * squared - mean)
             store(result, (z, x), (value - zero) * gain)
-    return sigmas * table[3]
+    mirror_in_place(result, *MIRRORED)
+    return sigmas * table[3], texture(image, sigmas)

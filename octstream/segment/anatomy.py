@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from octstream.kernels.jit import kernel
 from octstream.kernels.plane import as_plane
 from octstream.kernels.stages import stage
 from octstream.model.layers import upside_down
@@ -39,10 +40,33 @@ def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Ana
             found = segmenter.segment(frame, small)
         except SegmenterError as error:
             found = replace(Segmentation.nothing(*frame.shape), notes={"segmenter_failed": str(error)})
-        found = found.widened(upsample)
+        found = widened(found, upsample) if upsample > 1 else found
     with stage("regions"):
         known = np.isfinite(found.boundaries)
         boundaries = np.where(known, found.boundaries, np.float32("nan"))
         flipped = upside_down(boundaries[:, ::8])
         labels = labelled(window, found.boundaries, upsample, flipped)
         return Anatomy(boundaries, found.confidence * known, found.fluid, labels, found.notes, -1 if flipped else 1)
+
+
+def widened(found: Segmentation, factor: int) -> Segmentation:
+    """With `factor` columns for each A-scan, the first of which is the A-scan itself."""
+    rows, (depth, width) = _interpolated(np.ascontiguousarray(found.boundaries, np.float32), factor), found.fluid.shape
+    fluid = found.fluid.repeat(factor, axis=1) if found.fluid.max() else np.zeros((depth, width * factor), np.uint8)
+    return Segmentation(rows, found.confidence.repeat(factor, axis=1), fluid, found.notes)
+
+
+@kernel
+def _interpolated(rows: np.ndarray, factor: int) -> np.ndarray:
+    count, width = rows.shape
+    result = np.empty((count, width * factor), np.float32)
+    for x in range(width):
+        # Where one boundary begins or ends, all are held level, since moving only some could cross them.
+        following = min(x + 1, width - 1)
+        for k in range(count):
+            following = following if np.isfinite(rows[k, x]) == np.isfinite(rows[k, following]) else x
+        for k in range(count):
+            step = (rows[k, following] - rows[k, x]) / factor if np.isfinite(rows[k, x]) else 0.0
+            for phase in range(factor):
+                result[k, x * factor + phase] = rows[k, x] + phase * step
+    return result

@@ -33,20 +33,6 @@ class Segmentation:
         rows = np.full((len(BOUNDARIES), width), np.nan, np.float32)
         return cls(rows, np.zeros_like(rows), np.zeros((depth, width), np.uint8))
 
-    def widened(self, factor: int) -> "Segmentation":
-        """With `factor` columns for each A-scan, the first of which is the A-scan itself."""
-        if factor == 1:
-            return self
-        own = self.boundaries.repeat(factor, axis=1)
-        following = np.concatenate([own[:, factor:], own[:, -factor:]], axis=1)
-        shares = np.resize(np.arange(factor, dtype=np.float32) / factor, own.shape[1])
-        # Where one boundary begins or ends, all are held level, since moving only some could cross them.
-        same = (np.isfinite(own) == np.isfinite(following)).all(axis=0) & np.isfinite(own)
-        with np.errstate(invalid="ignore"):
-            rows = np.where(same, own * (1 - shares) + following * shares, own)
-        confidence, fluid = (each.repeat(factor, axis=1) for each in (self.confidence, self.fluid))
-        return Segmentation(rows, confidence, fluid, self.notes)
-
 
 class SegmenterError(Exception):
     """A segmenter has no usable answer for one slice, which goes without layers. The message says why."""

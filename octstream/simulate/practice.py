@@ -130,7 +130,11 @@ def _membranes(random: np.random.Generator, tissue: np.ndarray, count: int, own:
     added, across = np.zeros(shape, np.float32), np.arange(shape[2])
     for _ in range(random.integers(0, 7 if count == 1 else 4)):
         waves, centre = _fields(random, (2, 1, shape[2]), 8, 8)[:, 0], uniform(0, shape[2])
-        course = uniform(0, 0.5 * shape[1]) + random.normal(0, 0.22) * (across - centre) + uniform(0, 2) * waves[0]
+        course = (
+            uniform(0, 0.5 * shape[1])
+            + random.normal(0, random.choice([0.2, 0.2, 0.7])) * (across - centre)
+            + uniform(0, 2) * waves[0]
+        )
         rows = np.rint(course).astype(int) + np.arange(-6, 7)[:, None]
         line = np.exp(-(((rows - course) / uniform(0.9, 2.4)) ** 2) - ((across - centre) / uniform(60, 400)) ** 4)
         line *= _between(random, 0.12, 0.5) * np.exp(uniform(0, 0.3) * waves[1]) * ((rows >= 0) & (rows < shape[1]))

@@ -22,9 +22,9 @@ from octstream.kernels.whole_products import whole, whole_products
 from octstream.model.scan import REGIONS
 
 # A patch's facts: first those that the network is told, then σ of the window's mean, its ratio to that of one frame,
-# the two members' means, and 1 if it is joint. They fill a vector.
+# the two members' means, 1 if it is joint, and the factor on its atoms' scores. They fill a vector.
 TOLD = 6
-SIGMA, SHARE, MEAN, OWN, JOINT = range(TOLD, TOLD + 5)
+SIGMA, SHARE, MEAN, OWN, JOINT, WORTH = range(TOLD, TOLD + 6)
 FACTS = LANES
 SKIPPED = len(REGIONS)  # in place of the region of a patch that is not coded
 SQUEEZE = 8.0  # the network sees a correlation of t σ as t / (8 + |t|)
@@ -271,13 +271,14 @@ def _expect(
     """Start some patches' pursuits, from `first` on in the state, with what the network's outputs expect of them."""
     atoms = correlations.shape[2]
     for i in range(len(places)):
-        n, share = first + i, peek(facts, (places[i, 0], places[i, 1], SHARE))
+        n, told = first + i, facts[places[i, 0], places[i, 1]]
+        share, worth = told[SHARE], told[WORTH]
         for k in range(0, atoms, LANES):
             mean = load(correlations, (i, 0, k))
             z = load(outputs, (n, k)) + load(direct, (k,)) * _squeezed(mean)
             grown = (1 + magnitude(z)) * (1 + magnitude(z))
             ridge = if_less(z, 0, grown, 1 / grown) * caution
-            odds = 1 / ((1 + ridge) * (1 + ridge))  # the square of what is kept of a lone atom's coefficient
+            odds = worth / ((1 + ridge) * (1 + ridge))  # a lone atom keeps 1 / (1 + ridge) of its coefficient
             store(outputs, (n, k), z)
             store(state.ridge, (n, k), ridge)
             store(state.left, (n, 0, k), mean)

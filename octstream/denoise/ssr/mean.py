@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from octstream.kernels.jit import bare, inline, kernel
-from octstream.kernels.plane import Scratch, mirror, plane, sheet
+from octstream.kernels.plane import Scratch, mirror_in_place, plane, sheet
 from octstream.kernels.resample import between
 from octstream.kernels.simd import LANES, higher, if_less, largest, load, lower, peek, ramp, splat, store
 from octstream.kernels.taps import gaussian
@@ -33,7 +33,6 @@ def window_mean(window: Window, slices: Mapping[int, Unskewed], falloff: float) 
     share = _fuse(
         own.image, own.zero, own.step, others, window.aligned, window.pooled, bscan.strip_width, variance, mean
     )
-    mirror(mean, *MIRRORED)
     return mean, share
 
 
@@ -68,6 +67,7 @@ def _fuse(
     for t in range(aligned.used):
         odd = _oddness(aligned.strips[t], aligned.shifts[t], aligned.offsets[t], pooled, variance * aligned.noises[t])
         _withdraw(odd, strip_width, images[t], moves[t], gains[t], biases[t], weights[t], own, mean)
+    mirror_in_place(mean, *MIRRORED)
     # Slices that overlap, or are copies, share their noise, and their mean removes less of it than it should.
     was = typical_size(own)
     return min(max(math.sqrt(noise) / whole, 0.92 * typical_size(mean) / was if was else 0), 0.999)

@@ -7,7 +7,7 @@ import numpy as np
 
 from octstream.denoise.cells import Survey, survey
 from octstream.denoise.settings import Learned
-from octstream.denoise.ssr.coder import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, Planes
+from octstream.denoise.ssr.coder import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, WORTH, Planes
 from octstream.denoise.ssr.mean import window_mean
 from octstream.kernels.jit import kernel, variable
 from octstream.kernels.plane import block
@@ -15,6 +15,10 @@ from octstream.kernels.simd import peek, store
 from octstream.kernels.stages import stage
 from octstream.prepare.speckle import Unskewed
 from octstream.prepare.window import Window
+
+# What can be seen of an atom goes by the contrast, and not by the noise. So the threshold is in units of this share of
+# the contrast, a usual window's σ, unless the patch is more than so many times noisier than that.
+_USUAL_NOISE, _MOST_TIMES = 0.085, 1.8
 
 
 @dataclass(frozen=True)
@@ -60,4 +64,5 @@ def _facts(
             facts[i, j, 3], facts[i, j, 4], facts[i, j, 5] = texture[0] - 0.9, texture[1] - 0.9, texture[2] - 0.9
             facts[i, j, SIGMA], facts[i, j, SHARE], facts[i, j, JOINT] = noise * share, share, peek(joint, (i, j)) > 0
             facts[i, j, MEAN], facts[i, j, OWN] = peek(mean, (i, j)), peek(own, (i, j))
+            facts[i, j, WORTH] = min(noise * share / (_USUAL_NOISE * contrast), _MOST_TIMES) ** 2
     return facts

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import octstream
 from octstream.denoise.cells import tapered
-from octstream.denoise.ssr.coder import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, SQUEEZE, TOLD, Planes
+from octstream.denoise.ssr.coder import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, SQUEEZE, TOLD, WORTH, Planes
 from octstream.kernels.plane import as_plane, mirror
 from octstream.pipeline.profile import Profile, named
 from octstream.simulate.practice import Speckle, scene
@@ -48,7 +48,7 @@ def plain(own, window, regions, facts, factor):
         )
         ridge = (1 + abs(z[:count])) ** (-2 * np.sign(z[:count]))
         shares = np.array([np.ones(count), 0.5 + 0.55 * z[count:] / (1 + abs(z[count:]))])
-        odds, least = (shares / (1 + ridge)) ** 2, settings.threshold**2
+        odds, least = facts[i, j, WORTH] * (shares / (1 + ridge)) ** 2, settings.threshold**2
         chosen, codes = somp(patches[i, j], atoms[regions[i, j]], odds, ridge, least, settings.sparsity)
         patch = np.tensordot((codes * shares[:, chosen].T).sum(axis=1), arrays["drawn"][regions[i, j], chosen], 1)
         patch *= facts[i, j, SIGMA] * np.outer(*map(tapered, patch.shape))
@@ -67,10 +67,8 @@ def test_the_kernel_is_the_network_then_the_pursuit(factor, alone):
     grid = [-(-side // cell) + 1 for side, cell in zip(layers.shape, coder.settings.cell, strict=True)]
     regions = np.where(random.random(grid) < 0.5, 2, random.integers(0, SKIPPED + 1, grid)).astype(np.uint8)
     facts = random.normal(0, 0.1, (*grid, FACTS)).astype(np.float32)
-    facts[..., [SIGMA, SHARE]], facts[..., JOINT] = (
-        random.uniform(0.5, 1, (*grid, 2)),
-        random.random(grid) < 0.7 * (not alone),
-    )
+    facts[..., [SIGMA, SHARE, WORTH]] = random.uniform(0.5, 1, (*grid, 3))
+    facts[..., JOINT] = random.random(grid) < 0.7 * (not alone)
     found = as_plane(np.zeros((45, 101 * factor)))
     coder.add_coded(Planes(own, window, 1 / 500), regions, facts, found)
     expected = plain(own / 500, window / 500, regions, facts, factor)
