@@ -5,7 +5,7 @@ import timeit
 import numba
 import numpy as np
 
-from octstream.denoise.ssr.coder import FACTS, JOINT, SHARE, SIGMA, WORTH, Planes
+from octstream.denoise.ssr.patches import FACTS, JOINT, SHARE, SIGMA, WORTH, Planes
 from octstream.kernels.plane import Scratch, as_plane, blur, mirror
 from octstream.kernels.simd import LANES, load, splat, store, total
 from octstream.pipeline.profile import Profile

@@ -74,7 +74,7 @@ class Learned(Section):
     atoms: Annotated[int, Field(ge=16, le=128, multiple_of=16)]
     network: Annotated[int, Field(ge=16, le=256, multiple_of=16)]  # units in each of its two hidden layers
     sparsity: Annotated[int, Field(ge=1, le=32)]  # F: the most atoms that a patch takes
-    threshold: Threshold  # the pursuit stops when no atom would add this much
+    threshold: Threshold  # the pursuit stops when no atom would add this many σ of a usual window
     falloff: Share  # weight of a slice, relative to the next nearer one
 
     @property

@@ -18,7 +18,8 @@ import tomli_w
 from pydantic import ValidationError
 
 from octstream.denoise.settings import Learned, Published, Section, SsrSettings
-from octstream.denoise.ssr import coder
+from octstream.denoise.ssr import network
+from octstream.denoise.ssr.coder import Coder
 from octstream.denoise.ssr.published_coding import Codebook, Dictionary, codebook
 from octstream.model.errors import InputError
 from octstream.model.scan import DARK, REGIONS
@@ -83,7 +84,7 @@ def locate(name: str | os.PathLike[str]) -> Path:
 def array_shapes(factor: int, settings: SsrSettings) -> dict[str, tuple[int, ...]]:
     """The arrays of one factor, by their names in `arrays.npz`."""
     if isinstance(settings, Learned):
-        return {f"{SECTIONS[factor]}.{key}": shape for key, shape in coder.array_shapes(settings, factor).items()}
+        return {f"{SECTIONS[factor]}.{key}": shape for key, shape in network.array_shapes(settings, factor).items()}
     return {k: v for region in range(len(REGIONS)) for k, v in region_shapes(factor, settings, region).items()}
 
 
@@ -174,10 +175,10 @@ class Profile:
         return {key.partition(".")[2]: self.arrays[key] for key in array_shapes(factor, self.settings.factors[factor])}
 
     @cached_property
-    def coders(self) -> dict[int, coder.Coder | Codebook]:
+    def coders(self) -> dict[int, Coder | Codebook]:
         return {factor: self._coder(factor, each) for factor, each in self.settings.factors.items()}
 
-    def _coder(self, factor: int, settings: SsrSettings) -> coder.Coder | Codebook:
+    def _coder(self, factor: int, settings: SsrSettings) -> Coder | Codebook:
         for key, shape in array_shapes(factor, settings).items():
             array = self.arrays.get(key)
             if array is None or array.shape != shape or not np.isfinite(array).all():
@@ -190,7 +191,7 @@ class Profile:
                 if not np.allclose(lengths, 1, atol=0.01):
                     raise InputError(f"profile {self.name} is damaged: {key} are not of unit length")
         if isinstance(settings, Learned):
-            return coder.Coder.of(settings, factor, self.section(factor))
+            return Coder.of(settings, factor, self.section(factor))
         dictionaries = []
         for region in range(len(REGIONS)):
             atoms, *coupled = (self.arrays[key] for key in region_shapes(factor, settings, region))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from octstream.denoise.cells import drawn, survey
+from octstream.denoise.cells import drawn
 from octstream.denoise.labels import labels_of
 from octstream.denoise.msbtd.coding import STRIDE, Multiscale, grid, select, shrink
 from octstream.denoise.msbtd.dictionaries import Dictionaries, Reference
@@ -16,6 +16,7 @@ from octstream.denoise.msbtd.first import first_estimate
 from octstream.denoise.search import nonlocal_average
 from octstream.denoise.settings import Search
 from octstream.denoise.slopes import slopes
+from octstream.denoise.survey import survey
 from octstream.kernels.plane import Scratch, plane
 from octstream.kernels.resample import widen
 from octstream.kernels.stages import stage

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from octstream.denoise.cells import Survey, survey
 from octstream.denoise.settings import Learned
-from octstream.denoise.ssr.coder import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, WORTH, Planes
 from octstream.denoise.ssr.mean import window_mean
+from octstream.denoise.ssr.patches import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, WORTH, Planes
+from octstream.denoise.survey import Survey, survey
 from octstream.kernels.jit import kernel, variable
 from octstream.kernels.plane import block
 from octstream.kernels.simd import peek, store

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from octstream.denoise.cells import sigma_at
 from octstream.denoise.labels import labels_of
 from octstream.denoise.search import nonlocal_average
 from octstream.denoise.settings import Published
 from octstream.denoise.ssr.agreement import align, fuse, weigh
 from octstream.denoise.ssr.published_coding import MEMBERS, Codebook, add_coded
+from octstream.denoise.survey import sigma_at
 from octstream.kernels.jit import kernel
 from octstream.kernels.memo import Memo
 from octstream.kernels.plane import Scratch, as_plane, blur, plane

@@ -7,7 +7,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from octstream.denoise.settings import Learned
-from octstream.denoise.ssr.coder import Coder, array_shapes
+from octstream.denoise.ssr.coder import Coder
+from octstream.denoise.ssr.network import array_shapes
 from octstream.tasks.train.dictionaries import Progress
 from octstream.tasks.train.gradients import gradients
 from octstream.tasks.train.lessons import Batch, Lesson

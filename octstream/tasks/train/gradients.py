@@ -10,19 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from octstream.denoise.cells import tapered
-from octstream.denoise.ssr.coder import (
-    AROUND,
-    HIDDEN_ONE,
-    INPUT_ONE,
-    JOINT,
-    SHARE,
-    SIGMA,
-    SQUEEZE,
-    TOLD,
-    Coder,
-    Listing,
-    neighbour,
-)
+from octstream.denoise.ssr.coder import Coder
+from octstream.denoise.ssr.network import HIDDEN_ONE, INPUT_ONE, SQUEEZE
+from octstream.denoise.ssr.patches import AROUND, JOINT, SHARE, SIGMA, TOLD, Listing, neighbour
 from octstream.denoise.ssr.pursuit import Pursuit
 from octstream.kernels.jit import kernel
 from octstream.kernels.plane import plane

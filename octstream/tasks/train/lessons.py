@@ -7,8 +7,8 @@ import numpy as np
 
 from octstream.denoise.cells import drawn
 from octstream.denoise.settings import Learned
-from octstream.denoise.ssr.coder import FACTS, MEAN, OWN, SIGMA, SKIPPED, Planes
 from octstream.denoise.ssr.members import members
+from octstream.denoise.ssr.patches import FACTS, MEAN, OWN, SIGMA, SKIPPED, Planes
 from octstream.kernels.plane import as_plane, plane
 from octstream.model.scan import Acquisition
 from octstream.pipeline.stack import Stack

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import octstream
 from octstream.denoise.cells import tapered
-from octstream.denoise.ssr.coder import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, SQUEEZE, TOLD, WORTH, Planes
+from octstream.denoise.ssr.network import SQUEEZE
+from octstream.denoise.ssr.patches import FACTS, JOINT, MEAN, OWN, SHARE, SIGMA, SKIPPED, TOLD, WORTH, Planes
 from octstream.kernels.plane import as_plane, mirror
 from octstream.pipeline.profile import Profile, named
 from octstream.simulate.practice import Speckle, scene

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from octstream.denoise.cells import cell_means, drawn, survey, tapered
+from octstream.denoise.cells import cell_means, drawn, tapered
+from octstream.denoise.survey import survey
 from octstream.kernels.plane import as_plane, mirror, plane
 from octstream.prepare.noise import Noise
 from octstream.prepare.speckle import Unskewed
