@@ -46,9 +46,10 @@ def _stamp() -> bytes:
 
 
 def _cached(function: F, **options: Any) -> F:
-    compiled: Any = numba.njit(cache=can_cache(), no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
-    with suppress(AttributeError):  # by itself numba notices only a change to the kernel's own file
-        compiled._cache._cache_file._source_stamp = compiled._cache._cache_file._source_stamp, _stamp()
+    compiled: Any = numba.njit(cache=can_cache(), **_OPTIONS, **options | {"no_cfunc_wrapper": True})(function)
+    # By itself numba notices only a change to the kernel's own file, and only after it has unpickled the old types.
+    with suppress(AttributeError):
+        compiled._cache._cache_file._version = numba.__version__, _stamp()
     return compiled
 
 

@@ -31,3 +31,15 @@ def test_an_edit_to_another_file_reaches_a_cached_kernel(tmp_path):
         (package / "inner.py").write_text(f"{start}step = inline(lambda: {value})")
         printed.append(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split())
     assert printed == [["1", "0"], ["1", "1"], ["22", "0"]]
+
+
+def test_a_cache_that_names_a_type_which_is_gone_is_not_read(tmp_path):
+    package = tmp_path / "octstream"
+    shutil.copytree(Path(octstream.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("Old", "New"):
+        (package / "outer.py").write_text(
+            "import collections\nfrom octstream.kernels.jit import kernel\n"
+            f"{name} = collections.namedtuple('{name}', 'x')\nrun = kernel(lambda each: each.x)"
+        )
+        program = f"from octstream.outer import *; print(run({name}(3)))"
+        assert subprocess.check_output([sys.executable, "-B", "-c", program], cwd=tmp_path, text=True) == "3\n"
