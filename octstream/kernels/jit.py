@@ -18,6 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Full fastmath would break every test for NaN. Kernels run on the caller's threads, so none is `parallel`.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
+_OPTIONS["no_cfunc_wrapper"] = True  # nothing calls a kernel from C, and the wrapper takes time to compile
 
 
 @cache
@@ -46,7 +47,7 @@ def _stamp() -> bytes:
 
 
 def _cached(function: F, **options: Any) -> F:
-    compiled: Any = numba.njit(cache=can_cache(), **_OPTIONS, **options | {"no_cfunc_wrapper": True})(function)
+    compiled: Any = numba.njit(cache=can_cache(), **_OPTIONS, **options)(function)
     # By itself numba notices only a change to the kernel's own file, and only after it has unpickled the old types.
     with suppress(AttributeError):
         compiled._cache._cache_file._version = numba.__version__, _stamp()
