@@ -16,7 +16,7 @@ from octstream.tasks.train.examples import Example
 from octstream.tasks.train.lessons import simulated
 
 EYES = 24  # for the published method
-SCHEDULES = {1: (1200, 20_000), 2: (500, 6_000), 4: (500, 6_000)}  # for the learned coder: lessons, and steps
+SCHEDULES = {1: (1600, 20_000), 2: (1000, 10_000), 4: (1000, 10_000)}  # for the learned coder: lessons, and steps
 
 
 def example(seed: int) -> Example:
@@ -53,7 +53,8 @@ def learned(settings: Learned, factor: int, count: int, steps: int) -> dict[str,
 
 def main() -> None:
     for name in sys.argv[1:] or shipped():
-        settings, arrays, published = Settings.read(name), {}, {}
+        settings, published = Settings.read(name), {}
+        arrays: dict[str, np.ndarray] = {}
         for factor, each in settings.factors.items():
             if isinstance(each, Learned):
                 arrays |= learned(each, factor, *SCHEDULES[factor])

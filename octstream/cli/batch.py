@@ -48,6 +48,7 @@ def batch(
     folder are the slices of one volume, or with `--pattern unrelated` a scan each.
     """
     from octstream.files.opening import needs_layout
+    from octstream.kernels.heap import keep_freed_memory
     from octstream.model.scan import Acquisition
     from octstream.pipeline.warm_up import warm_up
     from octstream.tasks.archive import find_scans
@@ -60,6 +61,7 @@ def batch(
         raise InputError(f"{output} is or holds the input folder, so outputs could replace inputs. Choose another")
     if scheduler and threads:
         raise InputError("--threads has no effect on a cluster, whose workers have their own. Leave it out")
+    keep_freed_memory()
     recipe = options.load_recipe(profile, method, strength, reference, reading.axes)
     recipe = options.with_segmenter(recipe, segmenter, segmenter_timeout)
     recipe.check(reading.over(Acquisition()))

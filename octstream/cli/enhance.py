@@ -37,10 +37,12 @@ def enhance(
     NRRD, MetaImage, AVI or .raw. OUTPUT ends in .ome.zarr, which also holds the raw frames and the layers, or in .tif,
     .npy, .nii, .nii.gz or .dcm.
     """
+    from octstream.kernels.heap import keep_freed_memory
     from octstream.tasks.enhance import enhance_file
     from octstream.tasks.reading import Reading
 
     options.stop_cleanly()
+    keep_freed_memory()
     start = time.perf_counter()
     recipe = options.load_recipe(profile, method, strength, reference, reading["axes"])
     done = enhance_file(

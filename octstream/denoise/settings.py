@@ -76,6 +76,9 @@ class Learned(Section):
     sparsity: Annotated[int, Field(ge=1, le=32)]  # F: the most atoms that a patch takes
     threshold: Threshold  # the pursuit stops when no atom would add this many σ of a usual window
     falloff: Share  # weight of a slice, relative to the next nearer one
+    shrinkage: Annotated[float, Field(ge=0.1, le=10)] = (
+        1  # the factor on the ridges that gave the least error in training
+    )
 
     @property
     def cell(self) -> tuple[int, int]:

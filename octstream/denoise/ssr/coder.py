@@ -66,7 +66,7 @@ class Coder:
 
         The ridges grow with the square of `strength`, as if the noise did.
         """
-        _add_coded(planes, regions, facts, self.tables, self._rules(strength), result)
+        _add_coded(planes, regions, facts, self.tables, self._rules(self.settings.shrinkage * strength**2), result)
 
     def add_and_keep(
         self, planes: Planes, regions: np.ndarray, facts: np.ndarray, result: np.ndarray
@@ -78,11 +78,9 @@ class Coder:
         _code(planes, facts, listing, self.tables, rules, keep, np.empty(_CHUNK, np.int64), work, state, result)
         return listing, work, state
 
-    def _rules(self, strength: float) -> _Rules:
+    def _rules(self, caution: float) -> _Rules:
         settings, vectors = self.settings, vectors_of(self.settings.atoms)
-        return _Rules(
-            settings.patch, self.upsample, vectors, settings.sparsity, settings.threshold**2, float(strength) ** 2
-        )
+        return _Rules(settings.patch, self.upsample, vectors, settings.sparsity, settings.threshold**2, float(caution))
 
 
 @kernel
