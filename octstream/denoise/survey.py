@@ -16,7 +16,7 @@ from octstream.prepare.speckle import Unskewed
 
 # A cell is not empty if it is this much brighter than the background, in σ of a pixel; or if it stands out from its
 # surroundings, in σ of what is compared: as a spot or a membrane, within cells or astride them, or as a texture.
-_BRIGHT, _SPOT, _LINE, _TEXTURE = 0.9, 4.3, 3.7, 1.35
+_BRIGHT, _SPOT, _LINE, _TEXTURE = 0.9, 4.5, 4.1, 1.35
 _BRIDGED = 2  # cells on either side of one that stands out
 _PER_SAMPLE = 1.1  # a little under the 1.25 that gives σ from a mean size, so that chance seldom raises it
 _TISSUE = 1.8  # σ over the background, from which the noise is told by the brightness alone

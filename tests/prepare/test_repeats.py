@@ -64,6 +64,12 @@ def test_twelve_repeats_with_a_blink(method):
         assert 0.96 < sharpness(result.enhanced[0], across) / sharpness(averaged(frames)[0], across) < 1.05
 
 
+def test_the_least_strength_does_not_sharpen():
+    frames = repeats(11)
+    result = octstream.enhance(frames, repeats=11, strength=0.1).enhanced[0]
+    assert sharpness(result) / sharpness(averaged(frames)[0]) < 1.04
+
+
 def test_the_average_itself_is_sharp():
     frames = repeats(11)
     image, left_out = averaged(frames)

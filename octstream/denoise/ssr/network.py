@@ -24,10 +24,11 @@ from octstream.denoise.ssr.patches import (
 from octstream.denoise.ssr.pursuit import Pursuit
 from octstream.kernels.jit import bare, inline
 from octstream.kernels.plane import aligned
-from octstream.kernels.simd import LANES, if_less, load, magnitude, peek, ramp, splat, store
+from octstream.kernels.simd import LANES, higher, if_less, load, lower, magnitude, peek, ramp, splat, store
 from octstream.kernels.whole_products import whole
 from octstream.model.scan import REGIONS
 
+_FIRM = 0.08  # no caution takes a ridge below this: the drawn atoms make up for so much, and would sharpen
 SQUEEZE = 8.0  # the network sees a correlation of t σ as t / (8 + |t|)
 INPUT_ONE, HIDDEN_ONE = 2.0**14, 2.0**10  # 1 as an int16, in the network's inputs and in its hidden layers
 
@@ -146,7 +147,8 @@ def expect(
             mean = load(correlations, (i, 0, k))
             z = load(outputs, (n, k)) + load(direct, (k,)) * _squeezed(mean)
             grown = (1 + magnitude(z)) * (1 + magnitude(z))
-            ridge = if_less(z, 0, grown, 1 / grown) * caution
+            ridge = if_less(z, 0, grown, 1 / grown)
+            ridge = higher(ridge * caution, lower(ridge, _FIRM))
             odds = worth / ((1 + ridge) * (1 + ridge))  # a lone atom keeps 1 / (1 + ridge) of its coefficient
             store(outputs, (n, k), z)
             store(state.ridge, (n, k), ridge)

@@ -47,7 +47,8 @@ def plain(own, window, regions, facts, factor):
             + arrays["decoder_bias"][regions[i, j]]
             + arrays["direct"] * inputs[i, j][: 2 * count]
         )
-        ridge = settings.shrinkage * (1 + abs(z[:count])) ** (-2 * np.sign(z[:count]))
+        ridge = (1 + abs(z[:count])) ** (-2 * np.sign(z[:count]))
+        ridge = np.maximum(settings.shrinkage * ridge, np.minimum(ridge, 0.08))
         shares = np.array([np.ones(count), 0.5 + 0.55 * z[count:] / (1 + abs(z[count:]))])
         odds, least = facts[i, j, WORTH] * (shares / (1 + ridge)) ** 2, settings.threshold**2
         chosen, codes = somp(patches[i, j], atoms[regions[i, j]], odds, ridge, least, settings.sparsity)
