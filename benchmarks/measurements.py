@@ -32,8 +32,17 @@ SIZES = [(25, 512, 6000), (128, 512, 6000), (61, 768, 9000)]  # slices, A-scans,
 EYES = {"healthy": {}, "oedema": {"oedema": 2, "subretinal": 1, "shift_um": 300}}
 
 
+def worst(found, true):
+    """The greatest error in a sector of the retina, and in one of any layer."""
+    errors = {key: abs(found[key] - true[key]) for key in true if key.endswith("_um")}
+    errors = {key: error for key, error in errors.items() if not math.isnan(error)}
+    key = max(errors, key=errors.get, default="")
+    retina = max((error for key, error in errors.items() if key.startswith("retina")), default=math.nan)
+    return f"{retina:>6.1f}{errors.get(key, math.nan):>6.1f} {key:<14}{len(errors):>3} of 81"
+
+
 def accuracy():
-    print("eye       side slices  fovea µm  worst sector µm: retina, any layer   sectors given  fluid")
+    print("eye       side slices  fovea µm  worst sector, fovea found             fovea given                    fluid")
     for seed, ((name, disease), (slices, width, field), side) in enumerate(product(EYES.items(), SIZES, ("OD", "OS"))):
         eye = Phantom(slices, 450, width, seed, slice_um=field / slices, field_um=field, eye=side, **disease)
         result = octstream.enhance(eye.volume(), spacing_um=eye.spacing_um, eye=side)
@@ -42,14 +51,10 @@ def accuracy():
         exact = replace(result, boundaries=rows, confidence=np.isfinite(rows).astype("f4"), fluid=fluid)
         found, true = octstream.measure(result), octstream.measure(exact, fovea=eye.fovea)
         off = np.subtract((found["fovea_slice"], found["fovea_ascan"]), eye.fovea) * eye.spacing_um[::2]
-        errors = {key: abs(found[key] - true[key]) for key in true if key.endswith("_um")}
-        errors = {key: error for key, error in errors.items() if not math.isnan(error)}
-        worst = max(errors, key=errors.get, default="")
-        retina = max((error for key, error in errors.items() if key.startswith("retina")), default=math.nan)
         ours, theirs = (sum(row[key] for key in FLUID_KEYS) for row in (found, true))
         print(
-            f"{name:<10}{side:<5}{slices:>6}{np.hypot(*off):>10.0f}{retina:>24.1f}{errors.get(worst, math.nan):>6.1f}",
-            f"{worst:<16}{len(errors):>3} of 81  {ours:.3f} of {theirs:.3f} mm³",
+            f"{name:<10}{side:<5}{slices:>6}{np.hypot(*off):>10.0f}{worst(found, true)}",
+            f"{worst(octstream.measure(result, fovea=eye.fovea), true)}  {ours:.3f} of {theirs:.3f} mm³",
             flush=True,
         )
 

@@ -17,11 +17,7 @@ def find_fovea(volume: Volume) -> tuple[float, float] | None:
     if np.isnan(gcc := volume.thickness["gcc"]).all():  # a user's model may draw the retina's two sides alone
         return _pit(volume.thickness["retina"], between, ascan, _DEEP["retina"])
     hole = np.isnan(volume.boundaries[:-2]).all(axis=0) & np.isfinite(volume.boundaries[-1])
-    if (found := _pit(np.where(hole, 0, gcc), between, ascan, _DEEP["gcc"])) is None or not (between and ascan):
-        return found
-    # With the inner nuclear layer the pit is deeper and truer, unless cysts there have moved it.
-    inner = _pit(np.where(hole, 0, gcc + volume.thickness["inl"]), between, ascan, _DEEP["gcc"])
-    return inner if inner and np.hypot(*np.subtract(inner, found) * (between, ascan)) < _BLUR_UM else found
+    return _pit(np.where(hole, 0, gcc), between, ascan, _DEEP["gcc"])
 
 
 def _pit(
@@ -56,9 +52,10 @@ def _pit(
     if depth[at] < deep or any(length > 2 and n in (0, length - 1) for n, length in zip(at, depth.shape, strict=True)):
         return None
 
-    # The walls tell the centre better than the floor, where the layers are too thin to draw well.
+    # The walls tell the centre better than the floor, where the layers are too thin to draw well. Oedema
+    # distorts their upper half.
     near = np.hypot(y[:, None] - y[at[0]], x - x[at[1]]) < _PIT_UM
-    floor = np.nan_to_num(np.clip(0.6 - (smooth - smooth[at]) / (rim[at] - smooth[at]), 0, 0.3)) * near
+    floor = np.nan_to_num(np.clip(0.5 - (smooth - smooth[at]) / (rim[at] - smooth[at]), 0, 0.3)) * near
     centre = np.array([floor.sum(axis=1) @ y, floor.sum(axis=0) @ x]) / floor.sum() / steps * cell + (cell - 1) / 2
     return float(centre[0]), float(centre[1])
 

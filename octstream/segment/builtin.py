@@ -15,7 +15,7 @@ from octstream.segment.sampling import unsheared
 from octstream.segment.tracer import trace
 
 _LEAST_SHARE = 0.06  # of the boundaries that must be found for any to be reported
-_LEAST_ODDS = -0.7  # a chance of a third: the overlap with the truth is greatest at half its own value
+_LEAST_ODDS = 0.0  # an even chance: a lower limit takes in the walls between cysts, and swells their volume
 
 
 class BuiltIn:

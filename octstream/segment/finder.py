@@ -9,9 +9,9 @@ from octstream.kernels.jit import kernel, variable
 from octstream.kernels.paths import smooth
 from octstream.segment.curves import follow, log_softmax, stretches
 from octstream.segment.networks import run, unpacked
-from octstream.segment.sampling import BAND_UM, OVERVIEW_UM, SCALE_UNIT, USUAL_UM, normalise, overview
+from octstream.segment.sampling import BAND_UM, CELL, OVERVIEW_UM, SCALE_UNIT, USUAL_UM, normalise, overview
 
-_LEAST_SHARE = 0.08  # of the frame's width that must show a retina
+_LEAST_SHARE, _SURE = 0.08, 0.9  # of the frame's width that must show a retina, and with what chance
 _UPRIGHT = 1.5  # how much more of it must be upside down to count so: what folds over an edge is upside down too
 _FAINT = 0.3  # the least chance of a retina at which the tracer is still believed
 
@@ -21,22 +21,25 @@ class Place(NamedTuple):
     step: float  # the rows in `BAND_UM`, toward the sclera: negative if that is at the top
     above: float  # how many steps the retina reaches from the guide, at its thickest
     shown: np.ndarray  # for each strip, false where there is surely none, or only a fold
+    surface: np.ndarray  # for each strip, the chance that the ILM shows and Bruch's membrane does not
 
 
 def find(strips: np.ndarray) -> Place | None:
     """`strips` are (strip, depth)."""
     image, first, step = overview(strips)
     normalise(image)
-    guide, shown, row_um, above_um = _read(run("finder", image), len(strips))
-    return Place(first + step * guide, step * BAND_UM / row_um, above_um / BAND_UM, shown) if row_um else None
+    guide, shown, surface, row_um, above_um = _read(run("finder", image), len(strips))
+    if not row_um:
+        return None
+    return Place(first + step * guide, step * BAND_UM / row_um, above_um / BAND_UM, shown, surface)
 
 
 @kernel
-def _read(packed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """`Place`'s guide and `shown`; the signed µm in a row, or 0 if there is no retina; and its thickness in µm."""
+def _read(packed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, float]:
+    """`Place`'s three arrays; the signed µm in a row, or 0 if there is no retina; and its thickness in µm."""
     scores, scales = [log_softmax(unpacked(packed, curve)) for curve in range(4)], unpacked(packed, variable(4))
     columns, depth = len(scales), scales.shape[1] - 1
-    shares, shown = np.zeros(2), np.zeros(count, np.bool_)
+    shares, shown, surface = np.zeros(2), np.zeros(count, np.bool_), np.zeros(count)
     for curve in range(4):
         for s in range(columns):
             shares[curve // 2] += (1 - math.exp(scores[curve][s, depth])) / (2 * columns)
@@ -44,14 +47,15 @@ def _read(packed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float
     way, low, high = 1 - 2 * flipped, np.zeros(columns), np.full(columns, float(depth))
     ilm, bruch = follow(scores[2 * flipped], low, high, 1.0), follow(scores[2 * flipped + 1], low, high, 1.0)
     has_ilm, has_bruch = stretches(ilm[1], variable(3)), stretches(bruch[1], variable(3))
+    sure = (has_ilm & (ilm[1] > _SURE)) | (has_bruch & (bruch[1] > _SURE))
+    if sure.sum() < _LEAST_SHARE * columns:
+        return guide, shown, surface, 0.0, 0.0
 
-    scale = seen = 0.0
-    for s in range(columns):
-        if has_bruch[s]:
-            scale += bruch[2, s] * scales[s, min(int(bruch[0, s]), depth - 1)]
-            seen += bruch[2, s]
-    if shares[flipped] < _LEAST_SHARE or seen < 1e-3:
-        return guide, shown, 0.0, 0.0
+    scale = seen = 0.0  # only its mean along the curves was trained
+    for curve in (ilm, bruch):
+        for s in range(columns):
+            cell = min(int(curve[0, s]), depth - 1) // CELL[1] * CELL[1]
+            scale, seen = scale + curve[1, s] * scales[s, cell : cell + CELL[1]].mean(), seen + curve[1, s]
     row_um = OVERVIEW_UM * math.exp(SCALE_UNIT * scale / seen)
 
     # Where only the ILM shows, the guide runs below it. Where nothing does, it goes straight on.
@@ -75,6 +79,7 @@ def _read(packed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, float
         place = (s + 0.5) * columns / count - 0.5
         left = min(max(int(place), 0), columns - 2)
         guide[s] = rows[left] + (place - left) * (rows[left + 1] - rows[left])
+        surface[s] = ilm[1, s * columns // count] * (1 - bruch[1, s * columns // count])
         for near in range(max(left - 1, 0), min(left + 3, columns)):
             shown[s] |= max(ilm[1, near], bruch[1, near]) > _FAINT
-    return guide, shown, way * row_um, thickest
+    return guide, shown, surface, way * row_um, thickest

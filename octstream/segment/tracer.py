@@ -15,6 +15,7 @@ _MOST_ROWS = 320
 _WITHIN = 15 / BAND_UM  # what `confidence` is about
 _ORDER = (7, 0, 5, 6, 1, 4, 2, 3)  # the clearest boundaries first: each is sought between those before it
 _INL_OPL = 3
+_POSSIBLE = 0.1
 _SHORTEST = 4  # strips
 
 
@@ -35,7 +36,7 @@ def trace(strips: np.ndarray, place: Place) -> Tracing:
     band = _mirrored(resampled(strips, first, place.step, rows), count + -count % BLOCK[0])
     normalise(band)
     packed = run("tracer", band)
-    return Tracing(first, place.step, *_boundaries(packed, place.shown), packed)
+    return Tracing(first, place.step, *_boundaries(packed, place.shown, place.surface), packed)
 
 
 @kernel
@@ -49,7 +50,7 @@ def _mirrored(band: np.ndarray, count: int) -> np.ndarray:
 
 
 @kernel
-def _boundaries(packed: np.ndarray, shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _boundaries(packed: np.ndarray, shown: np.ndarray, surface: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(shown)
     rows, confidence = np.full((8, count), np.nan), np.zeros((8, count))
     low, high = np.empty(count), np.empty(count)
@@ -65,6 +66,8 @@ def _boundaries(packed: np.ndarray, shown: np.ndarray) -> tuple[np.ndarray, np.n
         found = follow(scores, low, high, _WITHIN)
         for s in range(count if k < _INL_OPL else 0):  # it is implied where the layers under it are there, however dim
             implied = max(found[1, s], 1 - np.exp(inner[s, -1]))
+            if k == 0 and implied > _POSSIBLE:  # once flattened, a surface alone looks like skin, so the finder decides
+                implied = max(implied, surface[s])
             found[1, s], found[2, s] = implied, min(found[2, s] * implied / max(found[1, s], 1e-3), 1.0)
         there = stretches(found[1] * shown, variable(_SHORTEST))
         for s in range(count):

@@ -11,9 +11,8 @@ from octstream.simulate.eye import Draws, Eye
 from octstream.simulate.section import DARKEST, Section
 from octstream.simulate.textures import fields
 
-_DEEPER = np.minimum(2.0 * np.arange(1, len(band.BANDS) - band.INL + 1), 9)[
-    :, None
-]  # dB, for the INL and each band below
+# dB for the INL and each band below it, under an inner retina that is dense
+_DEEPER = np.minimum(2.0 * np.arange(1, len(band.BANDS) - band.INL + 1), 9)[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +33,8 @@ class Disease:
     hyaloid: bool = False  # a faint membrane in the vitreous, with floaters
     membrane: bool = False  # an epiretinal one, which wrinkles the surface
     hole: bool = False  # through the fovea
+    occlusion: bool = False  # of a vein: the whole macula is swollen, and only its surface can be seen
+    myopia: bool = False  # a thin retina and a thinner choroid, over a bright sclera
     nerve_fibre: float = 1.0  # a factor on that layer's thickness: under 1 in glaucoma
 
     def afflict(self, eye: Eye, section: Section) -> None:
@@ -53,6 +54,8 @@ class Disease:
                 (self.exudates, _exudates),
                 (self.hyaloid, _hyaloid),
                 (self.deposits, _deposits),
+                (self.occlusion, _occlusion),
+                (self.myopia, _myopia),
             ]
         ):
             if amount:
@@ -66,14 +69,19 @@ class _Lesions:
     draw: Draws
     count: int
 
-    def distances(self, least: float, most: float, *, central: bool = False) -> Iterator[tuple[np.ndarray, float]]:
-        """For each lesion: how many of its radii each A-scan is from its centre, and that radius."""
+    def places(self, least: float, most: float, *, central: bool = False) -> Iterator[tuple[float, float, float]]:
+        """The centre and the radius of each lesion."""
         for n in range(self.count):
             radius = least * (most / least) ** self.draw(0, 1)
             x, y = self.draw(-2100, 2100), self.draw(*self.eye.lesions_y)
             if central and not n:
                 x = self.eye.fovea_x + x * self.draw(0, 0.8, 0.1) ** 2
                 y = (y + 1.5 * sum(self.eye.lesions_y)) / 4
+            yield x, y, radius
+
+    def distances(self, least: float, most: float, *, central: bool = False) -> Iterator[tuple[np.ndarray, float]]:
+        """For each lesion: how many of its radii each A-scan is from its centre, and that radius."""
+        for x, y, radius in self.places(least, most, central=central):
             yield np.hypot(self.section.x - x, self.section.y - y) / radius, radius
 
     def patches(self, least: float, most: float, edge: float) -> np.ndarray:
@@ -112,6 +120,10 @@ def _lost_photoreceptors(of: _Lesions) -> None:
     of.blend(slice(band.ELLIPSOID, band.GAP), levels[band.ONL] + of.draw(1, 8), faded)
     of.blend(band.ELM, levels[band.ONL], faded * of.draw(0, 1))
     of.section.thickness[band.MYOID : band.GAP] *= 1 - patch * of.draw(0, 0.5)
+    if of.draw(0, 1, 1) < 0.5:  # plumes of debris rise through the gap
+        height, outer = of.draw(20, 75), np.clip(2 - patch * (1 + np.maximum(of.noise(of.draw(250, 600)), 0)), 0, 1)
+        level = levels[band.IPL] + of.draw(-3, 6) + 1.5 * of.noise(80)
+        of.section.marks.append((outer, band.TIPS, -height * np.sqrt(1 - outer**2), height, level, of.draw(0, 3)))
 
 
 def _lift_rpe(of: _Lesions, dome: np.ndarray, level: np.ndarray | float) -> None:
@@ -156,28 +168,17 @@ def _fluid_level(of: _Lesions) -> np.ndarray:
 
 def _oedema(of: _Lesions) -> None:
     section, draw, swelling = of.section, of.draw, np.zeros(len(of.section.x))
-    thickness, level, great = section.thickness, _fluid_level(of), np.zeros(len(section.x))
-    for n, (distance, radius) in enumerate(of.distances(450, 2200, central=True)):
-        height = (40 + draw(0, 1, 0.6) ** 2 * 480) / (1 + n)
+    thickness, level, peaks = section.thickness, _fluid_level(of), []
+    for n, (x, y, radius) in enumerate(of.places(450, 2200, central=True)):
+        height = (40 + draw(0, 1, 0.5) ** 1.5 * 500) / (1 + n)
         if not n and draw(0, 1, 1) < 0.09:  # the whole macula
-            height, distance, radius = draw(250, 750), distance * radius / (wide := draw(2200, 5000)), wide
-        swelling += height * np.exp(-(distance ** draw(1.3, 2.5)))
-        if draw(0, 1, 0) < 0.6 and not n and height > 90:  # one great cyst, on either side of the OPL
-            across = distance * radius / min(draw(0.6, 2) * height, 0.7 * radius)
-            fullness = np.clip(1 - across**2, 0, 1)
-            thickness[band.NFL : band.ONL] *= 1 - draw(0.1, 0.75) * np.exp(-(across**2))
-            if draw(0, 1) < 0.6:
-                great = np.maximum(1 - (across / draw(1, 1.6)) ** 2, 0) ** draw(0.5, 1.5) * draw(0.5, 1)
-                section.cysts.append((band.INL, band.OPL, 1.5 * fullness, draw(0.3, 1.5), level))
-            else:
-                section.cysts.append((band.ONL, band.ONL + draw(0.85, 1), 1.5 * fullness, draw(0.3, 1.5), level))
+            height, radius = draw(250, 750), draw(2200, 5000)
+        swelling += height * np.exp(-((np.hypot(section.x - x, section.y - y) / radius) ** draw(1.2, 2.5)))
+        peaks.append((x, y, min(draw(0.6, 2) * height, 0.7 * radius) * (height > 90)))
     swelling *= np.exp(draw(0, 0.2) * of.noise(600))
     inner, present = draw(0, 1, 0.5) ** 1.5 * 0.55, np.minimum(thickness[band.INL] / draw(8, 25), 1)
     thickness[band.INL] += swelling * inner * present
     thickness[band.ONL] += swelling * (1 - inner * present)
-    pushed = great * np.maximum(thickness[band.ONL] - 30, 0)
-    thickness[band.INL] += pushed
-    thickness[band.ONL] -= pushed
     amount = np.minimum(swelling / 150, 1)
     thickness[band.NFL : band.INL] *= 1 + amount * draw(0, 0.45)
     thickness[band.OPL] *= 1 + amount * draw(0, 0.9)
@@ -187,6 +188,8 @@ def _oedema(of: _Lesions) -> None:
     section.blotches[band.IPL : band.ELM] += amount * draw(0.2, 1.5)
     section.ragged[band.IPL : band.ELM] *= 1 + amount * draw(0, 1)
     section.levels[band.ELM :] -= swelling * draw(0, 0.03, 0.01)
+    section.levels[band.INL :] += amount * draw(0, 1.4, 0) * of.noise(draw(60, 160))
+    of.blend(band.NFL, section.levels[band.IPL] + 1, amount * draw(0, 0.9, 0) ** 2)  # fibres at a slant reflect little
     if draw(0, 1, 1) < 0.2:  # blood, or a blocked vein: the inner retina is thick and bright, and hides the outer
         dense = of.patches(700, 4500, 0.25) * np.minimum(swelling / 60, 1)
         thickness[band.NFL : band.INL] *= 1 + dense * draw(0, 0.9)
@@ -200,6 +203,68 @@ def _oedema(of: _Lesions) -> None:
         fullness = np.clip(excess, 0, 0.6 * 7 ** draw(0, 1, 0.5)) * (draw(0, 1, 1) > 0.12)
         merged = draw(0, 1, 0.3) ** 3 * (0.7 if layer == band.ONL else 0.15)
         section.cysts.append((layer + top, layer + bottom, fullness, merged, level))
+    if peaks[0][2] and draw(0, 1, 0) < 0.8:
+        _great_cysts(of, *peaks[0])
+
+
+def _great_cysts(of: _Lesions, x: float, y: float, size: float) -> None:
+    """Side by side under a swelling's peak. Most begin in the INL and press the OPL down, too thin and dim to see."""
+    section, draw, thickness = of.section, of.draw, of.section.thickness
+    near = np.exp(-((np.hypot(section.x - x, section.y - y) / size) ** 2))
+    thickness[band.NFL : band.ONL] *= 1 - draw(0, 0.75) * near
+    if draw(0, 1, 1) < 0.1:
+        section.cysts.append((band.ONL, band.ONL + draw(0.85, 1), 2.4 * near - 0.9, draw(0.3, 1.5), _fluid_level(of)))
+        return
+    radius = max(size * draw(0.3, 1.1), 70)
+    cysts, edges = [(x, radius, draw(0.6, 1))], {-1: x - radius, 1: x + radius}
+    for _ in range(int(7 * draw(0, 1) ** 1.5)):
+        side, radius = draw.sign(), draw(50, 190)
+        edges[side] += side * (2 * radius + draw(5, 80))
+        cysts.append((edges[side] - side * radius, radius, draw(0.1, 1)))
+    pressed, roundness = np.zeros(len(section.x)), draw(0.25, 0.9)
+    for centre, radius, depth in cysts:
+        across = np.hypot(section.x - centre, 0.6 * (section.y - y)) / radius
+        pressed = np.maximum(pressed, depth * np.maximum(1 - (across / draw(1.05, 1.5)) ** 2, 0) ** roundness)
+        roof = (1 - np.maximum(1 - across**2, 0) ** 0.5) * draw(0.2, 0.6)
+        level = _fluid_level(of) + 6 * draw(0, 1, 0) ** 3
+        section.cysts.append((band.INL + roof, band.OPL - 0.3 * roof, 2.0 * (across < 1), draw(0.5, 2), level))
+    pushed, around = pressed * np.maximum(thickness[band.ONL] - draw(15, 50), 0), np.minimum(3 * pressed + near, 1)
+    thickness[band.INL] += pushed
+    thickness[band.ONL] -= pushed
+    thickness[band.OPL] *= 1 - draw(0.4, 0.9) * np.minimum(2 * pressed, 1)
+    of.blend(band.OPL, section.levels[band.ONL], around * min(draw(0, 1.5, 0), 1))
+
+
+def _occlusion(of: _Lesions) -> None:
+    section, draw = of.section, of.draw
+    thickness, levels = section.thickness, section.levels
+    dome = np.exp(-((np.hypot(section.x - draw(-900, 900), section.y) / draw(2200, 4500)) ** draw(1.4, 2.4)))
+    dense = np.minimum(dome * draw(1.5, 6), 1)
+    inner, swollen = slice(band.NFL, band.ELM), np.c_[[45, 45, 45, 70, 35, draw(40, 250)]] * draw(0.6, 1.5)
+    thickness[inner] += dense * (swollen - thickness[inner])
+    thickness[band.ONL] += 80 * dense
+    thickness[band.MYOID] += np.maximum(dome - 0.15, 0) * draw(400, 1200)
+    thickness[band.NFL] *= np.exp(draw(0, 0.25) * dense * of.noise(400))
+    of.blend(slice(band.NFL, band.INL), levels[band.IPL] + draw(0, 7), dense * draw(0.6, 1))
+    of.blend(slice(band.INL, band.ELM), levels[band.IPL], dense * draw(0.5, 1))
+    section.softness[band.GCL : band.ELM] += dense * draw(30, 110)
+    section.blotches[band.NFL : band.ELM] += dense * draw(0.3, 1.5)
+    veil = dense * np.exp(draw(0.05, 0.25) * (of.noise(draw(80, 250)) + of.noise(900))) * draw(10, 24)
+    levels[band.GCL : band.ELM] -= veil * np.c_[[0.05, 0.2, 0.55, 0.65, 1]]
+    levels[band.ELM :] -= 50 * dense**2
+    section.softness[band.ELM] += 200 * dense**2
+    section.marks[:] = [mark for mark in section.marks if mark[1] < band.ONL]
+    section.missing[1:, dense > 0.7] = True
+
+
+def _myopia(of: _Lesions) -> None:
+    section, draw = of.section, of.draw
+    section.thickness[band.NFL : band.ELM] *= draw(0.7, 1)
+    section.thickness[band.CHOROID] *= draw(0.02, 0.3)
+    section.thickness[band.SCLERA] = draw(120, 400) * np.exp(0.2 * of.noise(1500))
+    section.levels[band.SCLERA] = section.levels[band.RPE] + draw(-5, 3)
+    section.levels[band.ORBIT] = section.levels[band.SCLERA] - draw(8, 22)
+    section.softness[band.SCLERA] *= 0.3
 
 
 def _cysts(of: _Lesions) -> None:
@@ -293,8 +358,10 @@ def _hyaloid(of: _Lesions) -> None:
     away = np.hypot(section.x - of.eye.fovea_x - draw(-1, 1) ** 3 * 3000, section.y) / 1000
     height = np.maximum(draw(20, 260) * np.tanh(away * draw(0.3, 2)) - draw(-30, 60), 0) * np.exp(0.2 * of.noise(1200))
     depth = np.minimum(section.floor - draw(280, 360) - height, surface)
+    if draw(0, 1, 1) < 0.2:  # or it has hardly lifted
+        depth = surface - draw(8, 50) * np.exp(0.4 * of.noise(1200))
     level = section.levels[band.INL] + draw(-5, 6, 2) + draw(0, 2.5, 0) * of.noise(300)
-    section.marks.append((np.where(surface - depth > 6, 0.0, 1.0), band.NFL, depth - surface, draw(3, 8), level, 0))
+    section.marks.append((np.where(surface - depth > 6, 0.0, 1.0), band.NFL, depth - surface, draw(3, 10), level, 0))
     for _ in range(int(draw(0, 8))):
         height = draw(5, 14) * (12 if draw(0, 1, 1) < 0.06 else 1)  # a glint is a streak along its A-scans
         of.spot(

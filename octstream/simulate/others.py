@@ -33,6 +33,8 @@ def not_retina(kind: str, shape: tuple[int, int], look: Look, random: np.random.
     if kind == "cornea":
         surface += (x / uniform(110, 250)) ** 2
         thickness[band.GCL], levels[band.GCL], levels[band.INL :] = uniform(300, 550), uniform(0, 9), DARKEST
+    if kind == "skin":  # or a fruit's
+        surface += uniform(0, 1) ** 2 * 300 * (x / 3000) ** 2
     if kind == "blink":
         levels += uniform(0, 1) ** 2 * 16 + uniform(0, 2) * waves[1]
     grain = np.array([(10, 4), (uniform(15, 90), uniform(6, 25)), (uniform(20, 90), uniform(9, 30)), (20, 20)], float)

@@ -83,6 +83,8 @@ class Phantom(Disease):
             "tilt": random.normal(0, 0.04),
             "bend": random.normal(60, 110),
             "slices": 1,
+            "myopia": chance() < (0.2 if place < 0.19 else 0.04),
+            "occlusion": kind < 0.04 and place > 0.25 and not hole,
         }
         if place < 0.19:
             drawn |= {"centre_um": (uniform(1500, 5000), random.normal(0, 400)), "field_um": uniform(5000, 13000)}

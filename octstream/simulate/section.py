@@ -50,9 +50,9 @@ class Section:
         return tops + (self.floor - tops[CAPILLARIS])
 
     def boundaries(self) -> np.ndarray:
-        """(8, A-scan) depths. OS/RPE is the middle of the band in which the photoreceptors' tips meet the RPE."""
+        """(8, A-scan) depths. OS/RPE lies low in the band in which the photoreceptors' tips meet the RPE."""
         depths = self.tops()[[NFL, GCL, INL, OPL, ONL, ELLIPSOID, TIPS, CAPILLARIS]]
-        depths[6] += self.thickness[TIPS] / 2
+        depths[6] += 0.8 * self.thickness[TIPS]
         return depths
 
     def paint(self, first: np.ndarray, step: float, rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -46,6 +46,7 @@ def dice(a, b):
     [
         *[(change, 0.7) for change in ({}, {"seed": 103}, {"drusen": 7}, {"foci": 25}, {"motion_um": 60})],
         *[(change, 0.8) for change in ({"nerve_fibre": 0.4}, {"nerve_fibre": 1.6}, {"hyaloid": True}, {"tilt": 0.12})],
+        ({"myopia": True}, 0.8),
         *[({name: 2}, 1.1) for name in ("exudates", "atrophy", "lost_photoreceptors", "subretinal", "detachments")],
         ({"membrane": True}, 1.1),
         ({"oedema": 1}, 1.6),
@@ -138,6 +139,19 @@ def test_a_hole_has_no_retina_over_its_rpe():
     rows, truth = found(eye).boundaries, eye.boundaries(2)
     hole = ndimage.binary_erosion(np.isnan(truth[0]), iterations=8)
     assert hole.sum() > 20 and np.isnan(rows[:6, hole]).all() and miss(rows[6:], truth[6:]) < 1
+
+
+def test_a_swelling_that_hides_the_outer_retina_has_an_ilm_alone_and_is_mostly_for_review():
+    """The flattest cannot be told from skin."""
+    verdicts = []
+    for seed in range(101, 121):
+        eye = Phantom(1, 500, 400, seed, depth_um=5, shift_um=700, occlusion=True, look=Look(frames=4))
+        result, truth = octstream.enhance(eye.frame(0)), eye.boundaries(0)
+        rows, hidden = result.boundaries[0], ndimage.binary_erosion(np.isnan(truth[7]), iterations=12)
+        assert hidden.mean() > 0.5 and np.isnan(rows[1:, hidden]).mean() > 0.95 and not result.fluid[0][:, hidden].any()
+        assert not (abs(rows[0] - truth[0]) > 6).any()
+        verdicts.append(result.verdict)
+    assert verdicts.count("review") >= 12 and "good" not in verdicts
 
 
 def test_a_fundus_picture_gets_no_layers_and_leaves_those_beside_it_alone():

@@ -1,6 +1,6 @@
 """Endless pictures of the phantom with their truth, as each network will see real ones. Arrays are (column, row)."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from octstream.segment.sampling import BAND_UM, BLOCK, OVERVIEW, OVERVIEW_UM, normalise
+from octstream.segment.sampling import BAND_UM, BLOCK, OVERVIEW, OVERVIEW_UM, USUAL_UM, normalise
 from octstream.simulate import section as band
 from octstream.simulate.look import Look
 from octstream.simulate.others import KINDS, not_retina
@@ -18,16 +18,18 @@ from octstream.simulate.section import Section
 from octstream.simulate.textures import fields
 
 FIRST_SEED = 1_000_000  # no test draws an eye from here on
-_COLUMNS, _MOST_ROWS = 96, 256  # of a band
+_LATER = 40  # batches
+_COLUMNS, _MOST_ROWS = 192, 256  # of a band, before its columns are paired into strips
 
 
 class Sample(NamedTuple):
     image: np.ndarray
     rows: np.ndarray  # (curve, column), counted from the top edge. NaN where there is none
-    extra: np.ndarray  # for the finder, the logarithm of its scale; for the tracer, the fluid labels
+    extra: np.ndarray  # for the finder, the logarithm of its scale; for the tracer, each fluid's share of a pixel
 
     def mirrored(self) -> "Sample":
-        return Sample(self.image[::-1], self.rows[:, ::-1], self.extra[::-1])
+        """From right to left: one sample, or a batch."""
+        return Sample(np.flip(self.image, -2).copy(), np.flip(self.rows, -1).copy(), np.flip(self.extra, -2).copy())
 
 
 def batches(draw: Callable[[int], list[Sample]], size: int, first: int = 0) -> Iterator[Sample]:
@@ -40,6 +42,16 @@ def batches(draw: Callable[[int], list[Sample]], size: int, first: int = 0) -> I
             same.append(sample.mirrored() if (seed + n) % 2 else sample)
             if len(same) == size:
                 yield Sample(*map(np.stack, zip(*waiting.pop(key), strict=True)))
+
+
+def twice(fresh: Iterator[Sample]) -> Iterator[Sample]:
+    """Each batch comes again some time later, mirrored: drawing one costs half as much as learning from it."""
+    earlier: deque[Sample] = deque()
+    for batch in fresh:
+        yield batch
+        earlier.append(batch)
+        if len(earlier) > _LATER:
+            yield earlier.popleft().mirrored()
 
 
 def _look(random: np.random.Generator, least: float, most: float) -> Look:
@@ -69,19 +81,31 @@ def _picture(
     return eye.look.noisy(clean, random), fluid, depths
 
 
+def _lower_side(eye: Phantom, section: Section) -> np.ndarray:
+    """Bruch's membrane, or where the finder takes it to be if it is hidden."""
+    return np.where(section.missing[7] & eye.occlusion, section.boundaries()[0] + USUAL_UM, section.floor)
+
+
+def _paired(columns: np.ndarray) -> np.ndarray:
+    """A strip is a mean of A-scans, in which thin walls fade and steep edges smear."""
+    return np.ascontiguousarray((columns[::2] + columns[1::2]) / 2, np.float32)
+
+
 def overviews(seed: int) -> list[Sample]:
     """Its curves are the ILM and Bruch's membrane of an upright retina, and then of one that is upside down."""
     random = np.random.default_rng(seed)
     (columns, rows), uniform = OVERVIEW, random.uniform
     none = np.full((2, columns), np.nan, np.float32)
     if random.random() < 0.14:
-        return [Sample(_other(OVERVIEW, random), np.vstack([none, none]), np.full(1, np.nan, np.float32))]
+        return [Sample(_other(OVERVIEW, random), np.vstack([none, none]), np.full((1, 1), np.nan, np.float32))]
     eye = Phantom.random(seed, width=2 * columns, depth=500, depth_um=4)
     if random.random() < 0.25:  # a long eye
-        eye = replace(eye, bend=uniform(100, 1100) * min((9000 / eye.field_um) ** 2, 1), tilt=random.normal(0, 0.12))
+        bend = uniform(100, 1200) * min((9000 / eye.field_um) ** 2, 1)
+        eye = replace(eye, bend=bend, tilt=random.normal(0, 0.12), myopia=random.random() < 0.4, occlusion=False)
+    elif random.random() < 0.04:
+        eye = replace(eye, occlusion=True, pattern="raster", field_um=uniform(4500, 9000), centre_um=(0, 0))
     section = eye.section(0)
-    curves = section.boundaries()[[0, 7]]
-    top, bottom = curves[0].min(), curves[1].max()
+    top, bottom = section.boundaries()[0].min(), _lower_side(eye, section).max()
     above, below = uniform(0.15, 0.5) * (bottom - top), uniform(0.3, 1) * 400 + 0.3 * (bottom - top)
     if random.random() < 0.35:
         above, below = above + uniform(0, 900), below + uniform(0, 1300)
@@ -91,18 +115,20 @@ def overviews(seed: int) -> list[Sample]:
         below = -uniform(-0.1, 0.5) * (bottom - top)
     section.floor = section.floor + above - top + (cropped := 9000 * (random.random() < 0.25))  # then nothing folds
     step, samples = max(above + bottom - top + below, 400) / rows, []
+    hidden = section.missing[7, ::2] & eye.occlusion
     for _ in range(2):
         shown = replace(eye, depth_um=step, look=_look(random, 8, 1500))
         image = _picture(shown, section, np.full(eye.width, float(cropped)), rows, random)[0]
         shown.look.exported(image, random)
-        depths = ((section.boundaries()[[0, 7]] - cropped) / step).reshape(2, columns, 2).mean(axis=2)
+        depths = _paired((section.boundaries()[[0, 7]].T - cropped) / step).T
         depths[:, : int(shown.look.fundus * columns)] = np.nan
         upright = np.where((depths > 0) & (depths < rows), depths, np.nan)
         folded = np.where((-depths < rows) & (depths[1] < -100 / step) & (not cropped), -depths, np.nan)
-        image, both = (image[:, ::2] + image[:, 1::2]).T / 2, np.vstack([upright, folded])
+        upright[1, hidden], folded[1, hidden] = np.nan, np.nan
+        image, both = _paired(image.T), np.vstack([upright, folded])
         if random.random() < 0.35:
             image, both = image[:, ::-1], rows - np.vstack([folded, upright])
-        scale = np.full(1, np.log(step / OVERVIEW_UM), np.float32)
+        scale = np.full((1, 1), np.log(step / OVERVIEW_UM), np.float32)
         samples.append(Sample(np.array(image, np.float32, order="C"), both.astype(np.float32), scale))
     return samples
 
@@ -110,10 +136,11 @@ def overviews(seed: int) -> list[Sample]:
 def bands(seed: int) -> list[Sample]:
     """Flattened on a guide and scaled about as well as the finder does it. Its curves are the eight boundaries."""
     random = np.random.default_rng(seed)
-    uniform, none = random.uniform, np.full((8, _COLUMNS), np.nan, np.float32)
+    uniform = random.uniform
     if random.random() < 0.09:
-        shape = _COLUMNS, BLOCK[1] * int(random.integers(3, 6))
-        return [Sample(_other(shape, random), none, np.zeros(shape, np.uint8))]
+        shape = _COLUMNS // 2, BLOCK[1] * int(random.integers(3, 6))
+        none = np.full((8, shape[0]), np.nan, np.float32)
+        return [Sample(_other(shape, random), none, np.zeros((3, *shape), np.float32))]
     eye = Phantom.random(seed, width=_COLUMNS, depth=600, depth_um=4, shift_um=0 if random.random() < 0.13 else 2500)
     eye = replace(eye, field_um=eye.field_um * uniform(0.7, 1))
     section = eye.section(0)
@@ -124,25 +151,21 @@ def bands(seed: int) -> list[Sample]:
         wall = np.exp(-(((np.hypot(section.x, section.y) - 400) / 450) ** 2))
         section.softness[band.NFL : band.ELM] += uniform(0, 35) * wall
     if random.random() < 0.12:
-        section.softness += uniform(4, 22) * np.maximum(1 + fields(random, section.x, section.y, 2000)[0], 0)
+        section.softness += uniform(4, 30) * np.maximum(1 + fields(random, section.x, section.y, 2000)[0], 0)
     return [_band(eye, section, random) for _ in range(2)]
 
 
 def _band(eye: Phantom, section: Section, random: np.random.Generator) -> Sample:
     uniform, chance, depths = random.uniform, random.random, section.boundaries()
-    step, lean = (
-        BAND_UM * float(np.exp(random.normal(0, 0.15))),
-        np.linspace(section.floor[0], section.floor[-1], _COLUMNS),
-    )
-    guide = section.floor - uniform(0, 1) ** 2 * section.thickness[band.SUB_RPE] - lean
-    guide = lean + gaussian_filter1d(guide, uniform(1.5, 4), mode="nearest")
+    step, floor = BAND_UM * float(np.exp(random.normal(0, 0.15))), _lower_side(eye, section)
+    lean = np.linspace(floor[0], floor[-1], _COLUMNS)
+    guide = floor - uniform(0, 1) ** 2 * section.thickness[band.SUB_RPE] - lean
+    guide = lean + gaussian_filter1d(guide, uniform(3, 8), mode="nearest")
     guide += uniform(0, 1) ** 2 * 28 * fields(random, section.x, section.y, eye.field_um * uniform(0.06, 0.4))[0]
-    if (
-        chance() < 0.6 and 8 < (inside := depths[7] > 0).sum() < _COLUMNS
-    ):  # where it is lost, the guide goes straight on
+    if chance() < 0.6 and 16 < (inside := depths[7] > 0).sum() < _COLUMNS:  # where it is lost, it goes straight on
         guide = np.interp(np.arange(_COLUMNS), np.flatnonzero(inside), guide[inside])
     if chance() < 0.08:  # or it strays for a stretch
-        guide += random.normal(0, 90) * np.exp(-(((np.arange(_COLUMNS) - uniform(0, _COLUMNS)) / uniform(4, 14)) ** 2))
+        guide += random.normal(0, 90) * np.exp(-(((np.arange(_COLUMNS) - uniform(0, _COLUMNS)) / uniform(8, 28)) ** 2))
     above = (guide - depths[0])[depths[7] > 0].max(initial=200) * uniform(0.95, 1.05) + uniform(40, 100)
     rows = min(int(np.ceil((above + uniform(70, 140)) / step / BLOCK[1])) * BLOCK[1], _MOST_ROWS)
     first = guide - above - (rows * step - above - 100) * uniform(0.3, 0.7)
@@ -150,7 +173,7 @@ def _band(eye: Phantom, section: Section, random: np.random.Generator) -> Sample
     lost = chance()
     if lost < 0.015:  # the choroid alone
         first = section.floor + uniform(10, 100)
-    look = replace(_look(random, 3, 300), icon=False, wedge=False)
+    look = replace(_look(random, 1.5, 150), icon=False, wedge=False)
     image, fluid, places = _picture(replace(eye, depth_um=step, look=look), section, first, rows, random)
     look.exported(image, random)
     curves = np.where(section.missing | (depths[7] < 0), np.nan, (depths - first) / step)
@@ -168,8 +191,10 @@ def _band(eye: Phantom, section: Section, random: np.random.Generator) -> Sample
         image[:, :hidden] = (
             look.noisy(np.full((rows, hidden), level, np.float32), random) if hidden and chance() < 0.5 else level
         )
-    curves[:, :hidden], fluid[:, :hidden] = np.nan, 0
+    curves[:, :hidden], fluid[:, :hidden], fluid[:, section.missing[7]] = np.nan, 0, 0
     curves[(curves < 0) | (curves > rows)] = np.nan
     if 0.015 < lost < 0.04:
         image, curves[...], fluid[...] = image[::-1], np.nan, 0
-    return Sample(np.array(image.T, np.float32, order="C"), curves.astype(np.float32), fluid.T * ~np.isnan(image.T))
+    fluid = np.ascontiguousarray((fluid * ~np.isnan(image)).T)
+    kinds = np.stack([_paired((fluid == kind).astype(np.float32)) for kind in (1, 2, 3)])
+    return Sample(_paired(image.T), _paired(curves.T).T, kinds)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,33 +17,50 @@ from torch.nn import functional
 
 from octstream.segment import runtime  # noqa: F401 (it turns telemetry off before anything else loads ONNX Runtime)
 from octstream.segment.networks import EVEN_ODDS, ODDS_STEP
-from octstream.segment.sampling import OVERVIEW, SCALE_UNIT
-from octstream.tasks.segmenter.samples import Sample, bands, batches, overviews
+from octstream.segment.sampling import CELL, OVERVIEW, SCALE_UNIT
+from octstream.tasks.segmenter.samples import Sample, bands, batches, overviews, twice
 from octstream.tasks.segmenter.unet import UNet
 
 BATCH = 12
 
 
-def _curve_loss(scores: Tensor, rows: Tensor) -> Tensor:
-    """Cross-entropy against the two pixels on either side of the true row, or against "there is none"."""
-    none = scores.shape[3] - 1
-    place = (rows - 0.5).clamp(0, none - 1.001).nan_to_num(none)[..., None]
-    upper, share = place.long(), place % 1
-    pair = scores.gather(3, torch.cat([upper, (upper + 1).clamp(max=none)], dim=3))
-    return -(pair * torch.cat([1 - share, share], dim=3)).sum(dim=3).mean()
+def _cells(packed: Tensor, curves: int) -> tuple[Tensor, ...]:
+    """The curves and the maps, each (picture, column of cells, row of cells, channel, column, row)."""
+    cells = packed.unflatten(3, (-1, *CELL))
+    return cells.split([curves, cells.shape[3] - curves], dim=3)
 
 
-def _finder_loss(scores: Tensor, maps: Tensor, rows: Tensor, scale: Tensor) -> Tensor:
-    """The scale is read where Bruch's membrane is taken to be."""
-    where = scores[:, 1::2, :, :-1].detach().exp().sum(dim=1)
-    found = (maps[:, 0] * where).sum(dim=(1, 2)) * SCALE_UNIT / (where.sum(dim=(1, 2)) + 1e-3)
-    known = scale[:, 0].isfinite()
-    return _curve_loss(scores, rows) + ((found - scale[:, 0].nan_to_num()).abs() * known).mean()
+def _curve_loss(odds: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Also the probability of each curve in each cell's columns.
+
+    It is the cross-entropy against the two pixels on either side of the true row, or against "there is none". To that
+    a near miss is as bad as a far one, so the ranked probability score (Epstein 1969) is added, by whole cells.
+    """
+    down, rows = CELL[1], rows.unflatten(2, (-1, CELL[0])).movedim(1, 2)[:, :, None]
+    mass = odds.exp() @ torch.ones(down)
+    there, whole = rows.isfinite(), mass.sum(dim=2, keepdim=True)
+    place = (rows.nan_to_num() - 0.5).clamp(0, odds.shape[2] * down - 1.001)
+    pair = torch.cat([place, place + 1], dim=2).long()[..., None]
+    true = odds.gather(2, (pair // down).expand(*pair.shape[:-1], down)).gather(5, pair % down)[..., 0]
+    entropy = whole.log1p() - there * true[:, :, :1].lerp(true[:, :, 1:], place % 1)
+    passed = (down * torch.arange(1, odds.shape[2] + 1)[:, None, None] - place).clamp(0, 1)
+    ranked = there * (mass.cumsum(dim=2) / (whole + 1e-6) - passed).square().sum(dim=2, keepdim=True)
+    return (entropy + ranked).mean(), mass.detach() / (1 + whole.detach())
 
 
-def _tracer_loss(scores: Tensor, maps: Tensor, rows: Tensor, fluid: Tensor) -> Tensor:
-    kinds = torch.stack([fluid == kind for kind in (1, 2, 3)], dim=1).float()
-    return _curve_loss(scores, rows) + 20 * functional.binary_cross_entropy_with_logits(maps, kinds)
+def _finder_loss(packed: Tensor, rows: Tensor, scale: Tensor) -> Tensor:
+    """The scale is read where the curves are taken to be."""
+    odds, maps = _cells(packed, rows.shape[1])
+    loss, chances = _curve_loss(odds, rows)
+    where, scale = chances.sum(dim=3), scale.flatten()
+    found = (maps.mean(dim=(3, 5)) * where).sum(dim=(1, 2, 3)) * SCALE_UNIT / (where.sum(dim=(1, 2, 3)) + 1e-3)
+    return loss + ((found - scale.nan_to_num()).abs() * scale.isfinite()).mean()
+
+
+def _tracer_loss(packed: Tensor, rows: Tensor, fluid: Tensor) -> Tensor:
+    odds, maps = _cells(packed, rows.shape[1])
+    fluid = fluid.unflatten(3, (-1, CELL[1])).unflatten(2, (-1, CELL[0])).permute(0, 2, 4, 1, 3, 5).contiguous()
+    return _curve_loss(odds, rows)[0] + 20 * functional.binary_cross_entropy_with_logits(maps, fluid)
 
 
 @dataclass(frozen=True)
@@ -51,13 +69,13 @@ class Course:
     curves: int
     maps: int
     draw: Callable[[int], list[Sample]]
-    loss: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor]
     steps: int
 
 
 COURSES = {
     "finder": Course((16, 32, 48, 64), 4, 1, overviews, _finder_loss, 7_000),
-    "tracer": Course((32, 48, 64, 80), 8, 3, bands, _tracer_loss, 13_000),
+    "tracer": Course((32, 48, 64, 80), 8, 3, bands, _tracer_loss, 9_000),
 }
 
 
@@ -94,10 +112,9 @@ def train(name: str, steps: int, checkpoint: Path | None = None, report: Callabl
     if checkpoint and checkpoint.exists():
         done, weights = torch.load(checkpoint)
         network.load_state_dict(weights)
-    for step, batch in zip(range(done, steps), batches(course.draw, BATCH, done * BATCH), strict=False):
+    for step, batch in zip(range(done, steps), twice(batches(course.draw, BATCH, done * BATCH)), strict=False):
         image, rows, extra = map(torch.from_numpy, batch)
-        scores, maps = network.unpack(network(image[:, None].contiguous(memory_format=torch.channels_last)))
-        loss = course.loss(scores, maps, rows, extra)
+        loss = course.loss(network(image[:, None].contiguous(memory_format=torch.channels_last)), rows, extra)
         network.zero_grad()
         loss.backward()
         for optimiser, rate in optimisers.items():
@@ -159,7 +176,7 @@ def _copying(model: onnx.ModelProto, widths: Iterable[int]) -> onnx.ModelProto:
     return model
 
 
-def _ranges(model: Path) -> dict[str, list[dict[str, np.ndarray]]]:
+def _ranges(model: Path) -> dict[str, Any]:
     """The last layer's odds go far below any that matter, which would leave few of its 256 values for the others."""
     last = [node for node in onnx.load(model).graph.node if node.op_type == "Conv"][-1]
     limits = [{"scale": np.array(ODDS_STEP, np.float32), "zero_point": np.array(EVEN_ODDS, np.uint8)}]

@@ -12,7 +12,7 @@ from octstream.tasks.segmenter.samples import bands, batches, overviews
 def test_the_shipped_networks_fit_the_samples_that_are_drawn_today(draw, name, curves):
     """If this fails, the pictures or their truth have changed, and the weights must be made again."""
     errors = []
-    for (image,), (rows,), _ in islice(batches(draw, 1, 10**8), 60):
+    for (image,), (rows,), _ in islice(batches(draw, 1, 10**8), 200):
         assert np.isfinite(image).all()
         packed = networks.run(name, image)
         found = np.array([networks.unpacked(packed, curve).argmax(axis=1) for curve in range(curves)])
@@ -32,7 +32,7 @@ def test_a_few_steps_lower_the_loss_and_the_export_runs_as_the_network_does(tmp_
 
     image, rows, scale = map(torch.from_numpy, next(batches(overviews, 8, 10**8)))
     before, after = (training.train("finder", steps) for steps in (1, 30))
-    losses = [training.COURSES["finder"].loss(*net.unpack(net(image[:, None])), rows, scale) for net in (before, after)]
+    losses = [training.COURSES["finder"].loss(net(image[:, None]), rows, scale) for net in (before, after)]
     assert losses[1] < 0.9 * losses[0]
     training.export("finder", after, tmp_path / "finder.onnx")
     (packed,) = onnxruntime.InferenceSession(tmp_path / "finder.onnx").run(None, {"image": image[:1, None].numpy()})
