@@ -52,10 +52,10 @@ def _read(packed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.nd
         return guide, shown, surface, 0.0, 0.0
 
     scale = seen = 0.0  # only its mean along the curves was trained
-    for curve in (ilm, bruch):
+    for side in (ilm, bruch):
         for s in range(columns):
-            cell = min(int(curve[0, s]), depth - 1) // CELL[1] * CELL[1]
-            scale, seen = scale + curve[1, s] * scales[s, cell : cell + CELL[1]].mean(), seen + curve[1, s]
+            cell = min(int(side[0, s]), depth - 1) // CELL[1] * CELL[1]
+            scale, seen = scale + side[1, s] * scales[s, cell : cell + CELL[1]].mean(), seen + side[1, s]
     row_um = OVERVIEW_UM * math.exp(SCALE_UNIT * scale / seen)
 
     # Where only the ILM shows, the guide runs below it. Where nothing does, it goes straight on.
