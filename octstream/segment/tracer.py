@@ -15,7 +15,8 @@ _MOST_ROWS = 320
 _WITHIN = 15 / BAND_UM  # what `confidence` is about
 _ORDER = (7, 0, 5, 6, 1, 4, 2, 3)  # the clearest boundaries first: each is sought between those before it
 _INL_OPL = 3
-_POSSIBLE = 0.1
+_POSSIBLE = 0.1  # the least chance of an ILM at which the finder is believed
+_TOPLESS = 0.08  # of the strips
 _SHORTEST = 4  # strips
 
 
@@ -30,6 +31,21 @@ class Tracing(NamedTuple):
 
 
 def trace(strips: np.ndarray, place: Place) -> Tracing:
+    """Haze over the ILM can look like a retina that runs out of the band, so one with no top gets more room."""
+    tracing = _traced(strips, place)
+    if _topless(tracing.rows) > _TOPLESS:
+        taller = _traced(strips, place._replace(above=place.above + BLOCK[1]))
+        return min(tracing, taller, key=lambda each: _topless(each.rows))
+    return tracing
+
+
+@kernel
+def _topless(rows: np.ndarray) -> float:
+    """The share of the strips that have photoreceptors and no ILM."""
+    return (np.isnan(rows[0]) & ~np.isnan(rows[5])).mean()
+
+
+def _traced(strips: np.ndarray, place: Place) -> Tracing:
     count, needed = len(strips), place.above + _ABOVE + _BELOW
     rows = min(int(np.ceil(needed / BLOCK[1])) * BLOCK[1], _MOST_ROWS)
     first = place.guide - place.step * (rows - _BELOW - max(rows - needed, 0) / 2)

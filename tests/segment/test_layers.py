@@ -14,6 +14,8 @@ from octstream.pipeline.stack import Stack
 from octstream.prepare.window import Windows
 from octstream.segment.anatomy import find_anatomy
 from octstream.segment.builtin import BuiltIn
+from octstream.segment.finder import find
+from octstream.segment.tracer import trace
 from octstream.simulate.look import Look
 from octstream.simulate.others import KINDS, not_retina
 from octstream.simulate.phantom import Phantom
@@ -152,6 +154,13 @@ def test_a_swelling_that_hides_the_outer_retina_has_an_ilm_alone_and_is_mostly_f
         assert not (abs(rows[0] - truth[0]) > 6).any()
         verdicts.append(result.verdict)
     assert verdicts.count("review") >= 12 and "good" not in verdicts
+
+
+def test_photoreceptors_with_no_ilm_over_them_are_traced_again_in_a_taller_band():
+    eye = replace(EYE, subretinal=1)
+    strips = np.ascontiguousarray(eye.clean(2).reshape(eye.depth, -1, 8).mean(axis=2).T)
+    tracing = trace(strips, find(strips)._replace(above=30))  # 150 µm, which is under half of it
+    assert miss(tracing.first + tracing.step * tracing.rows, eye.boundaries(2)[:, 4::8]) < 1
 
 
 def test_a_fundus_picture_gets_no_layers_and_leaves_those_beside_it_alone():
