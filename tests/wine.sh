@@ -40,7 +40,9 @@ fi
 # Wine 8 also lacks CopyFile2, which shutil can do without.
 echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' >"$here/python/Lib/site-packages/wine.pth"
 
-python() { timeout 1h wine "$here/python/python.exe" -u "$@" </dev/null 2>&1 | cat; }
+python() {  # Wine's server is ended too, or what a killed test left in it would hold the pipe open
+    (trap 'wineserver --kill || true' EXIT; timeout 1h wine "$here/python/python.exe" -u "$@") </dev/null 2>&1 | cat
+}
 if (($# == 0)); then
     rm -rf "$here/kernels"  # a first start, which compiles them
     python -m octstream demo --once --slices 4
