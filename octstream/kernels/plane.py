@@ -84,6 +84,12 @@ def sheet(rows: int, columns: int) -> np.ndarray:
     return block((rows, _pitch(columns)))[:, MARGIN_COLUMNS : MARGIN_COLUMNS + columns]
 
 
+@kernel
+def byte_image(rows: int, columns: int) -> np.ndarray:
+    """A contiguous uint8 image that a kernel may fill in whole vectors, row after row: it has room after the last."""
+    return np.empty(rows * columns + LANES, np.uint8)[:-LANES].reshape(rows, columns)
+
+
 def plane(shape: tuple[int, ...], scratch: Scratch | None = None, dtype: type = np.float32) -> Plane:
     """A plane, or a stack of them, with nothing in it. It holds float32 or int16."""
     if scratch and (last := scratch.last) is not None and last.shape == shape:

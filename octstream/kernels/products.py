@@ -2,10 +2,16 @@
 
 import numpy as np
 
-from octstream.kernels.jit import bare
+from octstream.kernels.jit import bare, inline
 from octstream.kernels.simd import LANES, higher, load, peek, store
 
-_BATCH = 6  # patches at once: with 16 columns of weights, their sums fill the registers of AVX2
+BATCH = 6  # patches at once: with 16 columns of weights, their sums fill the registers of AVX2
+
+
+@inline
+def following(n: int, last: int) -> tuple[int, int, int, int, int]:
+    """The other patches of the batch that starts at n. The last stands in for any past it."""
+    return min(n + 1, last), min(n + 2, last), min(n + 3, last), min(n + 4, last), min(n + 5, last)
 
 
 @bare
@@ -22,9 +28,8 @@ def products(
 
     `starts` says how far each patch's first pixel lies in memory from the image's. A matrix's rows are patches too.
     """
-    last = len(starts) - 1
-    for n in range(0, len(starts), _BATCH):
-        n1, n2, n3, n4, n5 = min(n + 1, last), min(n + 2, last), min(n + 3, last), min(n + 4, last), min(n + 5, last)
+    for n in range(0, len(starts), BATCH):
+        n1, n2, n3, n4, n5 = following(n, len(starts) - 1)
         at0, at1, at2, at3, at4, at5 = starts[n], starts[n1], starts[n2], starts[n3], starts[n4], starts[n5]
         for k in range(0, weights.shape[1], LANES):
             a = b = c = d = e = f = load(bias, (k,))

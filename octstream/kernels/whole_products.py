@@ -4,9 +4,9 @@ import numpy as np
 
 from octstream.kernels.jit import bare
 from octstream.kernels.plane import aligned
+from octstream.kernels.products import BATCH, following
 from octstream.kernels.simd import LANES, add_pairs, higher, load, splat, store, summed
 
-_BATCH = 6  # patches at once: with 16 columns of weights, their sums fill the registers of AVX2
 _LARGEST, _ROOM = 32_000, 65_000  # of a weight, and of the sizes in a column together: no sum then overflows
 
 
@@ -39,16 +39,9 @@ def whole_products(
 
     A patch with fewer pixels than the weights have rows uses the first of them.
     """
-    last = len(starts) - 1
     for k in range(len(weights)):
-        for n in range(0, len(starts), _BATCH):
-            n1, n2, n3, n4, n5 = (
-                min(n + 1, last),
-                min(n + 2, last),
-                min(n + 3, last),
-                min(n + 4, last),
-                min(n + 5, last),
-            )
+        for n in range(0, len(starts), BATCH):
+            n1, n2, n3, n4, n5 = following(n, len(starts) - 1)
             at0, at1, at2, at3, at4, at5 = starts[n], starts[n1], starts[n2], starts[n3], starts[n4], starts[n5]
             a = b = c = d = e = f = splat(0)
             for z in range(patch[0]):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from octstream.kernels.jit import kernel
-from octstream.kernels.plane import as_plane
+from octstream.kernels.plane import as_plane, byte_image
 from octstream.kernels.resample import binned, strip_width, strips, widen
 from octstream.kernels.simd import LANES, higher, load, lower, nearest, store
 from octstream.model.scan import Acquisition
@@ -93,7 +93,7 @@ def encode(image: np.ndarray, bscan: BScan, upsample: int = 1, dtype: np.dtype |
     if low > high:
         low = high = -np.inf if bscan.encoding.linear else 0.0  # the whole frame is hidden
     if dtype == np.uint8 and not (bscan.encoding.linear or bscan.encoding.negative):  # the usual case, in one pass
-        frame = np.empty(image.size + LANES, dtype)[: image.size].reshape(image.shape)
+        frame = byte_image(*image.shape)
         _limit(image, low, high, True, frame)
     else:
         frame = _converted(image, low, high, bscan, dtype)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from octstream.kernels.jit import kernel, variable
-from octstream.kernels.plane import sheet
+from octstream.kernels.plane import byte_image, sheet
 from octstream.kernels.simd import LANES, higher, if_less, largest, load, lower, peek, poke, ramp, splat, store, total
 
 _LONG_RUN = 32  # equal pixels in a line that noise does not produce by chance
@@ -95,7 +95,7 @@ def fill_hidden(image: np.ndarray, floor: float) -> np.ndarray:
     Returns which they were.
     """
     depth, width = image.shape
-    hidden = np.empty(depth * width + LANES, np.uint8)[:-LANES].reshape(depth, width)
+    hidden = byte_image(depth, width)
     rows = sheet(variable(2), width)  # this row and the one above, as they were
     store(rows, (0, -LANES), np.nan)
     store(rows, (1, -LANES), np.nan)

@@ -162,9 +162,8 @@ def grain(image: np.ndarray) -> tuple[float, float]:
         for n in range(1, count):
             power[n] = max(power[n], power[n - 1])
         half = _interpolated(0.5 * power[-1], power, _LAGS * 1.0)
-        if (
-            2 * half < _LAGS[count - 1] and _interpolated(2 * half, _LAGS * 1.0, power) > 0.8 * power[-1]
-        ):  # it levels off
+        # It must level off.
+        if 2 * half < _LAGS[count - 1] and _interpolated(2 * half, _LAGS * 1.0, power) > 0.8 * power[-1]:
             found[axis] = half
     return found[0], found[1]
 

@@ -93,9 +93,8 @@ def _measure(image: np.ndarray, floor: float, scale: float, sigmas: np.ndarray) 
     table, skewness = np.zeros((4, len(sigmas)), np.float32), 0.0
     for knot in range(len(sigmas)):
         sigma, centre, mean = sigmas[knot], 0.0, 0.0
-        for turn in range(
-            2
-        ):  # the first finds σ and the centre, which is above 0 on bright layers; the second uses them
+        # The first finds σ and the centre, which is above 0 on bright layers; the second uses them.
+        for turn in range(2):
             ones = firsts = squares = cubes = added = splat(0)
             for z in range(rows):
                 for x in range(0, departures.shape[1], LANES):

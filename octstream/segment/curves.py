@@ -8,7 +8,7 @@ import numpy as np
 from octstream.kernels.jit import inline, kernel
 from octstream.kernels.paths import best_path
 from octstream.kernels.plane import sheet
-from octstream.kernels.simd import LANES, higher, if_less, largest, load, lower, ramp, splat, store, total
+from octstream.kernels.simd import LANES, higher, if_less, largest, load, lower, magnitude, ramp, splat, store, total
 
 _LEAST = -9.0  # no row costs more than this, so one column cannot drag a path away
 _LIKELY = -6.0  # the path is sought only as high and as low as some row reaches this
@@ -91,7 +91,7 @@ def follow(scores: np.ndarray, low: np.ndarray, high: np.ndarray, within: float)
 @inline
 def _overlap(distance: Any, within: float) -> Any:
     """How much of each row lies `within` so many of the place that its centre is this `distance` from."""
-    return lower(higher(within + 0.5 - higher(distance, 0 - distance), 0), 1)
+    return lower(higher(within + 0.5 - magnitude(distance), 0), 1)
 
 
 @kernel

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from octstream.kernels.jit import kernel, variable
-from octstream.kernels.plane import blurred, sheet
+from octstream.kernels.plane import blurred, byte_image, sheet
 from octstream.kernels.resample import between, strip_interpolator, strips_into, widen_into
 from octstream.kernels.simd import LANES, higher, if_less, load, lower, poke, ramp, splat, store, total
 from octstream.kernels.taps import gaussian
@@ -23,7 +23,7 @@ def labelled(window: Window, boundaries: np.ndarray, upsample: int = 1, flipped:
     """
     bscan, noise = window.own.bscan, window.own.bscan.noise
     (depth, width), (row_bin, column_bin) = bscan.frame.shape, bscan.encoding.binning
-    labels = np.empty(depth * width * upsample + LANES, np.uint8)[:-LANES].reshape(depth, -1)
+    labels = byte_image(depth, width * upsample)
     apart = 4 * float(noise.sigmas[0]) / math.sqrt(8 * _CELL_ROWS * window.frames * bscan.strip_width)
     across = strip_interpolator(len(bscan.strips), width, bscan.strip_width * column_bin, upsample)
     edges, levels = boundaries[::-1] if flipped else boundaries, (noise.floor, noise.peak, apart)
