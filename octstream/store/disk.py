@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -99,6 +100,21 @@ def _side_by_side(sync: Callable[[str], None], paths: list[str]) -> None:
     else:
         with ThreadPoolExecutor(SYNC_THREADS) as pool:
             list(pool.map(sync_share, range(SYNC_THREADS)))
+
+
+def uncache(paths: Iterable[str]) -> None:
+    """Let the system have the memory of synced files back, so that a scan reuses the same few pages.
+
+    Otherwise it pushes all else out of the cache, and in a virtual machine fresh pages triple the cost of a write.
+    """
+    if sys.platform == "linux":
+        for path in paths:
+            with suppress(OSError):  # it is only advice
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+                finally:
+                    os.close(descriptor)
 
 
 def sync_folder(folder: str | Path) -> None:

@@ -23,7 +23,7 @@ from octstream.pipeline.report import report
 from octstream.store import frame_log, guest_labels, layout
 from octstream.store.attributes import Attributes
 from octstream.store.chunks import AbsentError, Chunks, DamagedError, Key
-from octstream.store.disk import PARTIAL, sync_files, sync_folder
+from octstream.store.disk import PARTIAL, sync_files, sync_folder, uncache
 from octstream.store.frame_log import Particulars
 from octstream.store.layout import ANNOUNCED, ENHANCED, NO_TIME, RAW
 from octstream.store.reader import StoredVolume
@@ -264,6 +264,7 @@ class VolumeWriter(StoredVolume):
                 attributes = self.attributes if self._described else None
                 received: dict[Key, np.ndarray] = {(block, 0): self._received(block) for block in blocks}
                 state = self._state.copy()
+                fresh = np.flatnonzero((state == ENHANCED) & (self._vouched != ENHANCED)).tolist()
                 np.maximum(self._vouched, state, out=self._vouched)
                 self._unsynced, self._repeat_blocks = set(), set()
                 self._changed = self._described = self._laid_out = False
@@ -287,6 +288,12 @@ class VolumeWriter(StoredVolume):
                     self._changed = self._described = self._sync_failed = True
                 raise
             self._vouched, self._sync_failed = state, False
+        uncache(path for index in fresh for path in self._images(index))
+
+    def _images(self, index: int) -> list[str]:
+        """The large files of a slice: what it was made from, and what it became."""
+        repeats = [self._chunks["repeats/frames"].path((index, repeat)) for repeat in self._repeats.get(index, ())]
+        return [self._chunks[node].path((index,)) for node in ("raw/0", "0")] + repeats
 
     def _metadata_files(self) -> list[str]:
         images = (output.node.rpartition("/")[0] for output in self.outputs.values() if output.legend)

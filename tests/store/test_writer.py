@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
@@ -82,6 +83,23 @@ def test_a_slice_that_went_stale_while_it_was_computed_stays_raw(tmp_path):
     revision, done = store.revision(0), compute(store, 0)
     store.add_frame(1, frame(1, 0), affected=lambda at: window(store, at))
     assert not store.add_slice(0, done, revision) and store.state.tolist() == [1, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is advised")
+def test_images_leave_the_cache_once_and_only_when_they_are_enhanced_and_on_the_disk(tmp_path, monkeypatch):
+    store, dropped = create(tmp_path / "eye"), []
+    monkeypatch.setattr(os, "posix_fadvise", lambda file, *_: dropped.append(Path(f"/proc/self/fd/{file}").readlink()))
+    for index in (0, 1):
+        store.add_frame(index, frame(index, 0))
+    store.add_slice(0, compute(store, 0), store.revision(0))
+    assert not dropped
+    store.sync()
+    store.doubt("a reason for another sync")
+    store.sync()
+    store.add_slice(1, compute(store, 1), store.revision(1))
+    with patch.object(os, "fsync", side_effect=OSError), pytest.raises(OSError):
+        store.sync()  # the next attempt writes them again, from the cache
+    assert dropped == [tmp_path / "eye/raw/0/c.0.0.0", tmp_path / "eye/0/c.0.0.0"]
 
 
 def test_a_store_that_is_moved_during_a_sync_does_not_come_back_in_part(tmp_path):
