@@ -10,12 +10,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-from numba import extending, types
+from llvmlite import binding, ir
+from numba import config, extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 16
+_FEATURES = getattr(config, "CPU_FEATURES", None) or binding.get_host_cpu_features().flatten()
+REGISTERS = 32 if "+avx512bw" in _FEATURES else 8  # how many such values the processor holds at once
 # The decorated function's first argument is numba's own, and no caller passes it.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)

@@ -5,9 +5,11 @@ import numpy as np
 from octstream.kernels.jit import bare
 from octstream.kernels.plane import aligned
 from octstream.kernels.products import BATCH, following
-from octstream.kernels.simd import LANES, add_pairs, higher, load, splat, store, summed
+from octstream.kernels.simd import LANES, REGISTERS, add_pairs, higher, load, registers, store, summed
 
 _LARGEST, _ROOM = 32_000, 65_000  # of a weight, and of the sizes in a column together: no sum then overflows
+_ACROSS = min(REGISTERS // (BATCH + 2), 3)  # vectors of columns at once, which share each load of the pixels
+_TILE = (0,) * BATCH * _ACROSS
 
 
 def whole(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,17 +41,23 @@ def whole_products(
 
     A patch with fewer pixels than the weights have rows uses the first of them.
     """
-    for k in range(len(weights)):
+    sums, last = registers(_TILE), len(weights) - 1
+    for first in range(0, len(weights), _ACROSS):
         for n in range(0, len(starts), BATCH):
             n1, n2, n3, n4, n5 = following(n, len(starts) - 1)
             at0, at1, at2, at3, at4, at5 = starts[n], starts[n1], starts[n2], starts[n3], starts[n4], starts[n5]
-            a = b = c = d = e = f = splat(0)
+            for each in range(len(_TILE)):
+                store(sums, (each * LANES,), 0)
             for z in range(patch[0]):
                 for pair in range(patch[1] // 2):
-                    x, w = 2 * pair, (k, (z * patch[1] + 2 * pair) * LANES)
-                    a, b = add_pairs(a, image, (z, at0 + x), weights, w), add_pairs(b, image, (z, at1 + x), weights, w)
-                    c, d = add_pairs(c, image, (z, at2 + x), weights, w), add_pairs(d, image, (z, at3 + x), weights, w)
-                    e, f = add_pairs(e, image, (z, at4 + x), weights, w), add_pairs(f, image, (z, at5 + x), weights, w)
-            unit, offset = load(units, (k * LANES,)), load(bias, (k * LANES,))
-            for row, sum_ in ((n, a), (n1, b), (n2, c), (n3, d), (n4, e), (n5, f)):
-                store(result, (row, k * LANES), higher(summed(sum_) * unit + offset, least))
+                    for j in range(_ACROSS):
+                        x, w = 2 * pair, (min(first + j, last), (z * patch[1] + 2 * pair) * LANES)
+                        for i, at in enumerate((at0, at1, at2, at3, at4, at5)):
+                            place = ((j * BATCH + i) * LANES,)
+                            store(sums, place, add_pairs(load(sums, place), image, (z, at + x), weights, w))
+            for j in range(_ACROSS):
+                k = min(first + j, last) * LANES
+                unit, offset = load(units, (k,)), load(bias, (k,))
+                for i, row in enumerate((n, n1, n2, n3, n4, n5)):
+                    sum_ = summed(load(sums, ((j * BATCH + i) * LANES,)))
+                    store(result, (row, k), higher(sum_ * unit + offset, least))
