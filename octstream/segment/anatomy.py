@@ -42,11 +42,21 @@ def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Ana
             found = replace(Segmentation.nothing(*frame.shape), notes={"segmenter_failed": str(error)})
         found = widened(found, upsample) if upsample > 1 else found
     with stage("regions"):
-        known = np.isfinite(found.boundaries)
-        boundaries = np.where(known, found.boundaries, np.float32("nan"))
+        boundaries, confidence = _in_frame(*map(np.ascontiguousarray, (found.boundaries, found.confidence)))
         flipped = upside_down(boundaries[:, ::8])
         labels = labelled(window, found.boundaries, upsample, flipped)
-        return Anatomy(boundaries, found.confidence * known, found.fluid, labels, found.notes, -1 if flipped else 1)
+        return Anatomy(boundaries, confidence, found.fluid, labels, found.notes, -1 if flipped else 1)
+
+
+@kernel
+def _in_frame(boundaries: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Without the stretches that have run off it."""
+    rows, sure = np.empty(boundaries.shape, np.float32), np.empty(boundaries.shape, np.float32)
+    for k in range(len(rows)):
+        for x in range(rows.shape[1]):
+            known = np.isfinite(boundaries[k, x])
+            rows[k, x], sure[k, x] = boundaries[k, x] if known else np.nan, confidence[k, x] if known else 0
+    return rows, sure
 
 
 def widened(found: Segmentation, factor: int) -> Segmentation:

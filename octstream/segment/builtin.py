@@ -12,7 +12,7 @@ from octstream.segment.finder import find
 from octstream.segment.networks import unpacked
 from octstream.segment.protocol import Reduced, Segmentation
 from octstream.segment.sampling import unsheared
-from octstream.segment.tracer import trace
+from octstream.segment.tracer import Tracing, trace
 
 _LEAST_SHARE = 0.06  # of the boundaries that must be found for any to be reported
 _LEAST_ODDS = 0.0  # an even chance: a lower limit takes in the walls between cysts, and swells their volume
@@ -26,20 +26,27 @@ class BuiltIn:
         if (place := find(_displayed(reduced.strips, reduced))) is None:
             return result
         strips = unsheared(reduced.strips, reduced.image, reduced.strip_width, place.guide)
-        first, step, rows, confidence, packed = trace(_displayed(strips, reduced), place)
-        if confidence.mean() >= _LEAST_SHARE:
-            (row_bin, column_bin), depth = reduced.binning, len(frame)
-            across = _places(len(first), reduced.strip_width * column_bin, frame.shape[1])
-            first, step = first * row_bin, step * row_bin
-            _widen(first + step * rows, confidence, across, depth, result.boundaries, result.confidence)
-            for kind in range(1, len(FLUIDS)):
-                _fill(unpacked(packed, 7 + kind), kind, rows, first, step, across, result.fluid)
+        tracing, (row_bin, column_bin) = trace(_displayed(strips, reduced), place), reduced.binning
+        _enlarge(tracing, row_bin, reduced.strip_width * column_bin, result.boundaries, result.confidence, result.fluid)
         return result
 
 
 def _displayed(strips: np.ndarray, reduced: Reduced) -> np.ndarray:
     """The fourth root of linear intensity, since the logarithm of a zeroed background would dwarf the tissue."""
     return np.exp(strips * np.float32(0.25)) if reduced.linear else np.ascontiguousarray(strips)
+
+
+@kernel
+def _enlarge(
+    tracing: Tracing, row_bin: int, strip_width: int, boundaries: np.ndarray, confidence: np.ndarray, fluid: np.ndarray
+) -> None:
+    """Fill in the outputs at the frame's size, unless too little was found."""
+    if tracing.confidence.mean() >= _LEAST_SHARE:
+        first, step, rows = tracing.first * row_bin, tracing.step * row_bin, tracing.rows
+        across = _places(len(first), strip_width, fluid.shape[1])
+        _widen(first + step * rows, tracing.confidence, across, len(fluid), boundaries, confidence)
+        for kind in range(1, len(FLUIDS)):
+            _fill(unpacked(tracing.packed, 7 + kind), kind, rows, first, step, across, fluid)
 
 
 @kernel

@@ -9,7 +9,7 @@ from octstream.kernels.jit import kernel, variable
 from octstream.kernels.paths import smooth
 from octstream.segment.curves import follow, log_softmax, stretches
 from octstream.segment.networks import run, unpacked
-from octstream.segment.sampling import BAND_UM, CELL, OVERVIEW_UM, SCALE_UNIT, USUAL_UM, normalise, overview
+from octstream.segment.sampling import BAND_UM, CELL, OVERVIEW_UM, SCALE_UNIT, USUAL_UM, overview
 
 _LEAST_SHARE, _SURE = 0.08, 0.9  # of the frame's width that must show a retina, and with what chance
 _UPRIGHT = 1.5  # how much more of it must be upside down to count so: what folds over an edge is upside down too
@@ -27,7 +27,6 @@ class Place(NamedTuple):
 def find(strips: np.ndarray) -> Place | None:
     """`strips` are (strip, depth)."""
     image, first, step = overview(strips)
-    normalise(image)
     guide, shown, surface, row_um, above_um = _read(run("finder", image), len(strips))
     if not row_um:
         return None

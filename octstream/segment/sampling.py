@@ -55,7 +55,7 @@ def normalise(image: np.ndarray) -> None:
 
 @kernel
 def overview(strips: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """The rows that have anything bright, not yet normalised; the first of them; and the rows in each of its own."""
+    """The rows that have anything bright, normalised; the first of them; and the rows in each of its own."""
     count, depth = strips.shape
     columns, rows = OVERVIEW
     narrow, peaks = np.zeros((columns, depth), np.float32), np.full((1, depth), -np.inf, np.float32)
@@ -76,7 +76,9 @@ def overview(strips: np.ndarray) -> tuple[np.ndarray, float, float]:
     margin = max(0.3 * (bottom - top), 4.0)
     first, last = max(top - margin, 0.0) * depth / rows, min(bottom + margin, float(rows)) * depth / rows
     step = (last - first) / rows
-    return resampled(narrow, np.full(columns, first), step, rows), first, step
+    image = resampled(narrow, np.full(columns, first), step, rows)
+    normalise(image)
+    return image, first, step
 
 
 @kernel

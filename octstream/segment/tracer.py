@@ -27,46 +27,41 @@ class Tracing(NamedTuple):
     step: float
     rows: np.ndarray  # (8, strip), in order, and NaN where there is none
     confidence: np.ndarray  # (8, strip)
+    topless: float  # the share of the strips that have photoreceptors and no ILM
     packed: np.ndarray  # the network's own answer, whose last three channels are the log-odds of the kinds of fluid
 
 
 def trace(strips: np.ndarray, place: Place) -> Tracing:
     """Haze over the ILM can look like a retina that runs out of the band, so one with no top gets more room."""
     tracing = _traced(strips, place)
-    if _topless(tracing.rows) > _TOPLESS:
+    if tracing.topless > _TOPLESS:
         taller = _traced(strips, place._replace(above=place.above + BLOCK[1]))
-        return min(tracing, taller, key=lambda each: _topless(each.rows))
+        return min(tracing, taller, key=lambda each: each.topless)
     return tracing
 
 
-@kernel
-def _topless(rows: np.ndarray) -> float:
-    """The share of the strips that have photoreceptors and no ILM."""
-    return (np.isnan(rows[0]) & ~np.isnan(rows[5])).mean()
-
-
 def _traced(strips: np.ndarray, place: Place) -> Tracing:
-    count, needed = len(strips), place.above + _ABOVE + _BELOW
+    needed = place.above + _ABOVE + _BELOW
     rows = min(int(np.ceil(needed / BLOCK[1])) * BLOCK[1], _MOST_ROWS)
     first = place.guide - place.step * (rows - _BELOW - max(rows - needed, 0) / 2)
-    band = _mirrored(resampled(strips, first, place.step, rows), count + -count % BLOCK[0])
-    normalise(band)
-    packed = run("tracer", band)
+    packed = run("tracer", _band(strips, first, place.step, rows))
     return Tracing(first, place.step, *_boundaries(packed, place.shown, place.surface), packed)
 
 
 @kernel
-def _mirrored(band: np.ndarray, count: int) -> np.ndarray:
-    """Reflected at its end, to `count` strips."""
-    result, last = np.empty((count, band.shape[1]), np.float32), len(band) - 1
-    for s in range(count):
-        for z in range(band.shape[1]):
+def _band(strips: np.ndarray, first: np.ndarray, step: float, rows: int) -> np.ndarray:
+    """Normalised, and reflected at its end to fill whole blocks."""
+    band, last = resampled(strips, first, step, rows), len(strips) - 1
+    result = np.empty((len(band) + -len(band) % BLOCK[0], rows), np.float32)
+    for s in range(len(result)):
+        for z in range(rows):
             result[s, z] = band[max(min(s, 2 * last - s), 0), z]
+    normalise(result)
     return result
 
 
 @kernel
-def _boundaries(packed: np.ndarray, shown: np.ndarray, surface: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _boundaries(packed: np.ndarray, shown: np.ndarray, surface: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     count = len(shown)
     rows, confidence = np.full((8, count), np.nan), np.zeros((8, count))
     low, high = np.empty(count), np.empty(count)
@@ -89,4 +84,4 @@ def _boundaries(packed: np.ndarray, shown: np.ndarray, surface: np.ndarray) -> t
         for s in range(count):
             if there[s]:
                 rows[k, s], confidence[k, s] = found[0, s], found[2, s]
-    return rows, confidence
+    return rows, confidence, (np.isnan(rows[0]) & ~np.isnan(rows[5])).mean()
