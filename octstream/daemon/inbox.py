@@ -42,7 +42,8 @@ class Inbox:
     def done(self, message: Frame | End) -> None:
         with self._changed:
             self._bytes -= _weight(message)
-            self._changed.notify_all()
+            if self._bytes < BUDGET / 2 or not self._queue:  # waking the source for each message would cost more
+                self._changed.notify_all()
 
     def unblock(self) -> None:
         """Let a source that waits for room go on to its end."""

@@ -13,6 +13,7 @@ from octstream.daemon.metrics import Metrics
 from octstream.daemon.publisher import Publisher
 from octstream.daemon.schedule import Scheduler
 from octstream.daemon.volume import LiveVolume
+from octstream.kernels.scheduling import never_interrupt
 from octstream.model.errors import InputError
 from octstream.store.folder import StoreFolder, journal_size, summary
 
@@ -42,6 +43,7 @@ class Keeper:
 
     def run(self, stop: threading.Event) -> None:
         """Makes one whole round after `stop` is set."""
+        never_interrupt()
         while True:
             began, stopping = time.monotonic(), stop.is_set()
             self._woken.clear()
