@@ -84,25 +84,3 @@ def smooth(curve: np.ndarray, sigma: float) -> np.ndarray:
     for s in range(len(curve)):
         result[s] /= total
     return result
-
-
-@kernel
-def quantile(values: np.ndarray, share: float) -> float:
-    """The value that `share` of the others come before, by Hoare's selection. NaN is skipped."""
-    kept, count = np.empty(len(values)), 0
-    for value in values:
-        kept[count] = value
-        count += not np.isnan(value)
-    wanted, low, high = min(int(share * count), count - 1), 0, count - 1
-    while low < high:
-        pivot, i, j = kept[wanted], low, high
-        while i <= j:
-            while kept[i] < pivot:
-                i += 1
-            while kept[j] > pivot:
-                j -= 1
-            if i <= j:
-                kept[i], kept[j] = kept[j], kept[i]
-                i, j = i + 1, j - 1
-        low, high = i if j < wanted else low, j if wanted < i else high
-    return kept[wanted] if count else np.nan

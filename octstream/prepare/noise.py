@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from octstream.kernels.jit import kernel, variable
+from octstream.kernels.quantiles import quantile
 from octstream.kernels.simd import LANES, if_less, load, magnitude, ramp, root, splat, total
 
 _SAMPLES = 12_000
@@ -56,15 +57,15 @@ def typical_size(image: np.ndarray) -> float:
 
 
 def measure(image: np.ndarray) -> Noise:
-    noise, level = probe(image, _SAMPLES)
-    return Noise(*_knots(noise, level, np.sort(level)))
+    return Noise(*_knots(image))
 
 
 @kernel
-def _knots(noise: np.ndarray, level: np.ndarray, ranked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _knots(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    noise, level = probe(image, variable(_SAMPLES))
     if not len(level):
         return np.arange(KNOTS) * 1e-6, np.full(KNOTS, 1e-6)
-    floor, peak = np.float64(ranked[len(ranked) // 8]), np.float64(ranked[len(ranked) * 199 // 200])
+    floor, peak = quantile(level, 0.125), quantile(level, 0.995)
     least = max(1e-6 * max(abs(floor), abs(peak)), 1e-12)
     peak = max(peak, floor + least)
     sigmas = _sigmas(noise, level, floor, (peak - floor) / (KNOTS - 1))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from octstream.kernels.jit import kernel
+from octstream.kernels.quantiles import quantile
 from octstream.kernels.simd import LANES, load, total
 from octstream.prepare.noise import Noise
 
@@ -18,14 +19,19 @@ def white_of(dtype: np.dtype) -> float:
 
 def is_negative(image: np.ndarray, noise: Noise) -> bool:
     """The background is most of a B-scan, and both ends of each A-scan. In a negative it is the brightest part."""
+    return _contrast_on_white(image) > _CONTRAST * noise.typical
+
+
+@kernel
+def _contrast_on_white(image: np.ndarray) -> float:
+    """Between the darkest blocks and the brightest, or 0 if the background is not white."""
     blocks, ends = _blocks(image)
     if len(blocks) < _ROWS:
-        return False
-    blocks.sort()
-    low, middle, high = (float(blocks[len(blocks) * share // 100]) for share in (1, 50, 99))
+        return 0.0
+    low, middle, high = quantile(blocks, 0.01), quantile(blocks, 0.5), quantile(blocks, 0.99)
     background = (middle + 2 * ends) / 3
     is_white = background - low > _WHITE * (high - low) and middle - low > high - middle
-    return is_white and high - low > _CONTRAST * noise.typical
+    return high - low if is_white else 0.0
 
 
 @kernel

@@ -6,7 +6,7 @@ Both are (column, row), and run from about −0.4 in the background to 0.6 in th
 import numpy as np
 
 from octstream.kernels.jit import kernel
-from octstream.kernels.paths import quantile
+from octstream.kernels.quantiles import quantile
 
 OVERVIEW = 64, 128
 OVERVIEW_UM, SCALE_UNIT = 12.0, 0.2  # where the finder gives n, a row of the overview is 12 µm · exp(0.2 n) deep
@@ -45,7 +45,7 @@ def resampled(strips: np.ndarray, first: np.ndarray, step: float, rows: int) -> 
 def normalise(image: np.ndarray) -> None:
     """Stretch a picture in place, and mark what is NaN as `OFF_FRAME`."""
     pixels = image.reshape(-1)
-    sample = pixels[:: 1 + pixels.size // 2400 * 2].astype(np.float64)
+    sample = pixels[:: 1 + pixels.size // 2400 * 2].copy()
     low, high = quantile(sample, 0.06), quantile(sample, 0.99)
     gain, floor = np.float32(1 / (high - low) if high > low else 0), np.float32(low)
     for n in range(len(pixels)):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from octstream.kernels import taps
-from octstream.kernels.paths import flatten, quantile, smooth
+from octstream.kernels.paths import flatten, smooth
 from octstream.kernels.plane import as_plane, blur, mirror
 from octstream.kernels.resample import strips, widen
 
@@ -78,10 +78,3 @@ def test_flatten_shifts_each_strip_and_holds_its_ends(shape):
 def test_smoothing_a_curve_keeps_a_slope_to_its_ends():
     wobble = np.arange(40.0) * 3 + np.sin(np.arange(40) * np.pi / 3)
     assert_allclose(smooth(wobble, 3.0), np.arange(40) * 3, atol=0.1)
-
-
-@few
-@given(st.lists(st.integers(0, 9) | st.just(np.nan), min_size=1, max_size=40), st.floats(0, 1))
-def test_a_quantile_is_an_entry_of_the_sorted_values(values, share):
-    ranked = [value for value in np.sort(values) if value >= 0] or [np.nan]
-    assert_array_equal(quantile(np.array(values, float), share), ranked[min(int(share * len(ranked)), len(ranked) - 1)])
