@@ -51,9 +51,9 @@ def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Ana
 @kernel
 def _in_frame(boundaries: np.ndarray, confidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Without the stretches that have run off it."""
-    rows, sure = np.empty(boundaries.shape, np.float32), np.empty(boundaries.shape, np.float32)
-    for k in range(len(rows)):
-        for x in range(rows.shape[1]):
+    (count, width), rows, sure = boundaries.shape, np.empty_like(boundaries), np.empty_like(confidence)
+    for k in range(count):
+        for x in range(width):
             known = np.isfinite(boundaries[k, x])
             rows[k, x], sure[k, x] = boundaries[k, x] if known else np.nan, confidence[k, x] if known else 0
     return rows, sure
