@@ -23,10 +23,11 @@ def read(path: Path, series: int | None) -> Scan:
         # As a file object and a named format, so that FFmpeg follows neither a URL nor a playlist.
         film: Any = stack.enter_context(av.open(stack.enter_context(path.open("rb")), format="avi"))
         stream = choose(path, film.streams.video, series, lambda each: f"{each.frames} frames")
-        stream.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}
-        deep = stream.format is not None and max(part.bits for part in stream.format.components) > 8
+        codec = stream.codec_context
+        codec.options = {"max_pixels": str(2 * MAX_PIXELS)}
+        deep = codec.format is not None and max(part.bits for part in codec.format.components) > 8
         dtype = np.dtype(np.uint16 if deep else np.uint8)
-        check_volume(path, (1, stream.height, stream.width), dtype)
+        check_volume(path, (1, codec.height, codec.width), dtype)
         packets = ((packet.is_keyframe, packet.dts, packet.is_corrupt) for packet in film.demux(stream) if packet.size)
         listing = list(islice(packets, MAX_SLICES + 1))
         times = [at for _, at, _ in listing]
@@ -35,7 +36,7 @@ def read(path: Path, series: int | None) -> Scan:
         if 0 < len(times) <= MAX_SLICES and (listing[-1][2] or times[-1] + step < stream.frames):
             raise cut_short(path, f"it holds {len(times)} of its {stream.frames} frames")
         frames = _Frames(path, film, stream, dtype, times, [key for key, _, _ in listing])
-        return Scan(path, (len(listing), stream.height, stream.width), dtype, frames.read, close=stack.pop_all().close)
+        return Scan(path, (len(listing), codec.height, codec.width), dtype, frames.read, close=stack.pop_all().close)
 
 
 class _Frames:
@@ -44,7 +45,7 @@ class _Frames:
         # Where frames depend on others, only the start is sure to count them right.
         self._starts = range(len(keys)) if all(keys) else range(1)
         self._deep, self._lock = dtype.itemsize > 1, threading.Lock()
-        frame_bytes = stream.height * stream.width * dtype.itemsize
+        frame_bytes = stream.codec_context.height * stream.codec_context.width * dtype.itemsize
         self._recent: deque[np.ndarray] = deque(maxlen=max(min(RECENT, BLOCK_BYTES // frame_bytes), 1))
         self._decoded: Iterator[Any] | None = None
         self._next = 0
