@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from octstream.files import hdf5
 from octstream.files.arrays import MATLAB, among_arrays, from_array, is_grey_as_colour
 from octstream.files.bscans import Scan
 from octstream.model.errors import InputError
@@ -84,28 +85,18 @@ def _of_matlab(path: Path, array: Any, series: int | None) -> Scan:
 
 
 def read_hdf5(path: Path, series: int | None) -> Scan:
-    import h5py
-
     with ExitStack() as stack:
-        file, arrays = stack.enter_context(h5py.File(path, "r", locking=False)), {}
-
-        def note(name: str, node: Any) -> None:
-            if isinstance(node, h5py.Dataset) and node.shape and node.dtype.kind in "uif":
-                kind = node.attrs.get("MATLAB_class", b"double")
-                if (kind.decode() if isinstance(kind, bytes) else kind) in CLASSES:  # and neither text nor logical
-                    arrays[name] = node
-
-        file.visititems(note)
-        is_matlab = path.suffix.lower() == ".mat" or any("MATLAB_class" in array.attrs for array in arrays.values())
+        listed = stack.enter_context(closing(hdf5.File(path))).arrays()
+        arrays = {name: each for name, each in listed.items() if each.matlab_class in (None, *CLASSES)}  # no text
+        is_matlab = path.suffix.lower() == ".mat" or any(array.matlab_class for array in arrays.values())
         shapes = {name: array.shape[::-1] if is_matlab else array.shape for name, array in arrays.items()}
 
         def scan_of(name: str, number: int | None) -> Scan:
-            if (array := arrays[name]).external or array.is_virtual:
+            if (array := arrays[name]).is_elsewhere:
                 raise InputError(f"{path} keeps the pixels of {name} in other files. Save them in this one")
             if is_matlab:
                 return _of_matlab(path, array, number)
-            steps = array.attrs.get("element_size_um", ())  # as ImageJ's HDF5 plug-in writes it
-            return from_array(path, array, number, steps_um=steps if np.shape(steps) == (array.ndim,) else None)
+            return from_array(path, array, number, steps_um=array.steps_um)
 
         scan = among_arrays(path, shapes, series, scan_of)
         scan.close = stack.pop_all().close

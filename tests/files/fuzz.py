@@ -67,7 +67,7 @@ def main(folder, rounds, seed=0):
     for name, write in WRITERS.items():
         write(path := Path(folder, name), volume)
         whole = path.read_bytes()
-        for _ in range(int(rounds) // (15 if name in ("a.mat", "struct.mat") else 1)):  # each of those starts a process
+        for _ in range(int(rounds) // (15 if path.suffix in (".mat", ".h5") else 1)):  # each of those starts a process
             path.write_bytes(spoiled(whole, rng))
             signal.setitimer(signal.ITIMER_VIRTUAL, CPU_S)
             try:

@@ -10,6 +10,7 @@ import h5py
 import nibabel
 import nrrd
 import numpy as np
+import psutil
 import pytest
 import scipy.io
 from numpy.testing import assert_allclose, assert_array_equal
@@ -187,3 +188,22 @@ def test_a_missing_extra_is_named_with_a_command_for_a_clone(tmp_path, monkeypat
     (tmp_path / "eye.avi").touch()
     with pytest.raises(InputError, match=r'pip install "\.\[video\]"'):
         open_scan(tmp_path / "eye.avi")
+
+
+@pytest.mark.parametrize(
+    ("after", "skip", "byte"), [(b"MATLAB_class", 17, 21), (b"GCOL", 24, 140)], ids=["crash", "spin"]
+)
+def test_one_bad_byte_that_stops_the_hdf5_library_gets_an_error_and_leaves_no_process(
+    tmp_path, monkeypatch, after, skip, byte
+):
+    monkeypatch.setattr("octstream.files.hdf5.STUCK_S", 2)
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("oct", data=np.ones((2, 32, 32), np.uint8)).attrs["MATLAB_class"] = "uint8"
+    before, content = set(psutil.Process().children()), bytearray(path.read_bytes())
+    with open_scan(path) as scan:
+        assert scan[1].all()
+    content[content.index(after) + skip] = byte
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=r"a\.h5.*damaged"):
+        open_scan(path)
+    assert set(psutil.Process().children()) <= before
