@@ -1,18 +1,14 @@
 """What may be wrong with an eye, and what each thing does to its tissue. Lengths are in µm."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from octstream.simulate import section as band
-from octstream.simulate.eye import Draws, Eye
+from octstream.simulate.eye import Eye
+from octstream.simulate.lesions import Lesions
 from octstream.simulate.section import DARKEST, Section
-from octstream.simulate.textures import fields
-
-# dB for the INL and each band below it, under an inner retina that is dense
-_DEEPER = np.minimum(2.0 * np.arange(1, len(band.BANDS) - band.INL + 1), 9)[:, None]
+from octstream.simulate.swelling import cysts, occlusion, oedema
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +41,8 @@ class Disease:
                 (self.drusen, _drusen),
                 (self.detachments, _detachments),
                 (self.atrophy, _atrophy),
-                (self.oedema, _oedema),
-                (self.fluid, _cysts),
+                (self.oedema, oedema),
+                (self.fluid, cysts),
                 (self.subretinal, _subretinal),
                 (self.membrane, _membrane),
                 (self.hole, _hole),
@@ -54,59 +50,15 @@ class Disease:
                 (self.exudates, _exudates),
                 (self.hyaloid, _hyaloid),
                 (self.deposits, _deposits),
-                (self.occlusion, _occlusion),
+                (self.occlusion, occlusion),
                 (self.myopia, _myopia),
             ]
         ):
             if amount:
-                change(_Lesions(eye, section, eye.random(20, key), int(amount)))
+                change(Lesions(eye, section, eye.random(20, key), int(amount)))
 
 
-@dataclass(frozen=True)
-class _Lesions:
-    eye: Eye
-    section: Section
-    draw: Draws
-    count: int
-
-    def places(self, least: float, most: float, *, central: bool = False) -> Iterator[tuple[float, float, float]]:
-        """The centre and the radius of each lesion."""
-        for n in range(self.count):
-            radius = least * (most / least) ** self.draw(0, 1)
-            x, y = self.draw(-2100, 2100), self.draw(*self.eye.lesions_y)
-            if central and not n:
-                x = self.eye.fovea_x + x * self.draw(0, 0.8, 0.1) ** 2
-                y = (y + 1.5 * sum(self.eye.lesions_y)) / 4
-            yield x, y, radius
-
-    def distances(self, least: float, most: float, *, central: bool = False) -> Iterator[tuple[np.ndarray, float]]:
-        """For each lesion: how many of its radii each A-scan is from its centre, and that radius."""
-        for x, y, radius in self.places(least, most, central=central):
-            yield np.hypot(self.section.x - x, self.section.y - y) / radius, radius
-
-    def patches(self, least: float, most: float, edge: float) -> np.ndarray:
-        """1 inside any of some irregular patches, and 0 outside."""
-        nearest = np.min([distance for distance, _ in self.distances(least, most)], axis=0)
-        return expit((1 - nearest + 0.2 * self.noise(300)) / edge)
-
-    def noise(self, size_um: float) -> np.ndarray:
-        return fields(self.draw.generator, self.section.x, self.section.y, size_um)[0]
-
-    def blend(self, bands: int | slice, level: np.ndarray | float, share: np.ndarray) -> None:
-        self.section.levels[bands] += share * (level - self.section.levels[bands])
-
-    def spot(self, x: float, y: float, radius: float, height: float, place: float, level: float, shadow: float) -> None:
-        """One that is narrower than an A-scan is drawn as wide, and fainter. `place` may lie in the vitreous."""
-        section = self.section
-        seen = np.hypot(radius, np.hypot(section.x[1] - section.x[0], section.y[1] - section.y[0]) / 2)
-        if abs(section.y - y).min() < seen:
-            distance, around = np.hypot(section.x - x, section.y - y) / seen, section.levels[band.INL]
-            level_seen = around + (section.levels[band.IPL] + level - around) * (radius / seen) ** 0.5
-            above = min(place - band.NFL, 0) * 500
-            section.marks.append((distance, max(place, band.NFL), above, height, level_seen, shadow * radius / seen))
-
-
-def _disorganised(of: _Lesions) -> None:
+def _disorganised(of: Lesions) -> None:
     patch, inner = of.patches(400, 2500, 0.25), slice(band.GCL, band.ONL)
     of.blend(inner, of.section.levels[inner].mean(axis=0), patch * of.draw(0.3, 0.85))
     of.section.blotches[band.GCL : band.ELM] += patch * of.draw(0.3, 1.5)
@@ -114,7 +66,7 @@ def _disorganised(of: _Lesions) -> None:
     of.section.thickness[band.GCL : band.OPL] *= 1 + patch * of.draw(-0.5, 0.3)
 
 
-def _lost_photoreceptors(of: _Lesions) -> None:
+def _lost_photoreceptors(of: Lesions) -> None:
     patch, levels = of.patches(120, 1500, of.draw(0.05, 0.3)), of.section.levels
     faded = np.clip(patch * (of.draw(0.5, 1.1, 1) + 0.25 * of.noise(90)), 0, 1)
     of.blend(slice(band.ELLIPSOID, band.GAP), levels[band.ONL] + of.draw(1, 8), faded)
@@ -126,7 +78,7 @@ def _lost_photoreceptors(of: _Lesions) -> None:
         of.section.marks.append((outer, band.TIPS, -height * np.sqrt(1 - outer**2), height, level, of.draw(0, 3)))
 
 
-def _lift_rpe(of: _Lesions, dome: np.ndarray, level: np.ndarray | float) -> None:
+def _lift_rpe(of: Lesions, dome: np.ndarray, level: np.ndarray | float) -> None:
     thickness = of.section.thickness
     of.blend(band.SUB_RPE, level, np.clip(dome / (thickness[band.SUB_RPE] + 8), 0, 1))
     of.blend(band.BRUCH, of.section.levels[band.CAPILLARIS] + of.draw(0, 5), np.clip(dome / 20, 0, 1))
@@ -135,13 +87,13 @@ def _lift_rpe(of: _Lesions, dome: np.ndarray, level: np.ndarray | float) -> None
     thickness[band.OS : band.RPE] *= 1 - of.draw(0, 0.6, 0) * np.clip(dome / 50, 0, 1)
 
 
-def _drusen(of: _Lesions) -> None:
+def _drusen(of: Lesions) -> None:
     spans = of.distances(*((50, 350) if of.eye.varied else (90, 195)))
     dome = sum(of.draw(0.12, 0.45, 0.32) * radius * np.exp(-(distance**2)) for distance, radius in spans)
     _lift_rpe(of, np.asarray(dome), of.section.levels[band.RPE] - of.draw(3, 11, 6))
 
 
-def _detachments(of: _Lesions) -> None:
+def _detachments(of: Lesions) -> None:
     section = of.section
     for distance, radius in of.distances(250, 1500, central=True):
         serous = of.draw(0, 1, 0) < 0.5
@@ -155,109 +107,14 @@ def _detachments(of: _Lesions) -> None:
         section.fluid[band.SUB_RPE, dome > 0] = 3 * serous
 
 
-def _atrophy(of: _Lesions) -> None:
+def _atrophy(of: Lesions) -> None:
     patch, section = of.patches(200, 1300, 0.06), of.section
     of.blend(slice(band.ELM, band.BRUCH), section.levels[band.IPL] + of.draw(-2, 3), patch)
     section.thickness[band.ONL : band.BRUCH] *= 1 - patch * of.draw(0.6, 0.95)
     section.levels[band.CAPILLARIS :] += patch * (of.draw(3, 9) + 1.5 * of.noise(70))
 
 
-def _fluid_level(of: _Lesions) -> np.ndarray:
-    return of.section.levels[band.ONL] - of.draw(0.5, 12, 12)
-
-
-def _oedema(of: _Lesions) -> None:
-    section, draw, swelling = of.section, of.draw, np.zeros(len(of.section.x))
-    thickness, level, peaks = section.thickness, _fluid_level(of), []
-    for n, (x, y, radius) in enumerate(of.places(450, 2200, central=True)):
-        height = (40 + draw(0, 1, 0.5) ** 1.5 * 500) / (1 + n)
-        if not n and draw(0, 1, 1) < 0.09:  # the whole macula
-            height, radius = draw(250, 750), draw(2200, 5000)
-        swelling += height * np.exp(-((np.hypot(section.x - x, section.y - y) / radius) ** draw(1.2, 2.5)))
-        peaks.append((x, y, min(draw(0.6, 2) * height, 0.7 * radius) * (height > 90)))
-    swelling *= np.exp(draw(0, 0.2) * of.noise(600))
-    inner, present = draw(0, 1, 0.5) ** 1.5 * 0.55, np.minimum(thickness[band.INL] / draw(8, 25), 1)
-    thickness[band.INL] += swelling * inner * present
-    thickness[band.ONL] += swelling * (1 - inner * present)
-    amount = np.minimum(swelling / 150, 1)
-    thickness[band.NFL : band.INL] *= 1 + amount * draw(0, 0.45)
-    thickness[band.OPL] *= 1 + amount * draw(0, 0.9)
-    # The walls of the cysts are brighter than the layer was, and less light gets through it all.
-    of.blend(band.ONL, section.levels[band.OPL], amount * draw(-0.1, 1.1, 0.5))
-    of.blend(band.INL, section.levels[band.OPL], amount * draw(0, 1.1, 0.5))
-    section.blotches[band.IPL : band.ELM] += amount * draw(0.2, 1.5)
-    section.ragged[band.IPL : band.ELM] *= 1 + amount * draw(0, 1)
-    section.levels[band.ELM :] -= swelling * draw(0, 0.03, 0.01)
-    section.levels[band.INL :] += amount * draw(0, 1.4, 0) * of.noise(draw(60, 160))
-    of.blend(band.NFL, section.levels[band.IPL] + 1, amount * draw(0, 0.9, 0) ** 2)  # fibres at a slant reflect little
-    if draw(0, 1, 1) < 0.2:  # blood, or a blocked vein: the inner retina is thick and bright, and hides the outer
-        dense = of.patches(700, 4500, 0.25) * np.minimum(swelling / 60, 1)
-        thickness[band.NFL : band.INL] *= 1 + dense * draw(0, 0.9)
-        of.blend(slice(band.GCL, band.ONL), section.levels[band.IPL] + draw(0, 3), dense * draw(0.4, 0.9))
-        section.levels[band.INL :] -= dense * draw(0.3, 1.2) * _DEEPER
-    of.blend(slice(band.ELLIPSOID, band.GAP), section.levels[band.ELM], amount * draw(0, 0.9, 0.2))
-    width = 9 * 5.5 ** draw(0, 1, 0.5)
-    section.grain[3] = width, width * draw(0.8, 4.5)
-    for layer, usual, top, bottom in ((band.INL, 42, 0, 1), (band.ONL, 75, draw(-0.1, 0.05), draw(0.78, 1))):
-        excess = np.minimum(thickness[layer] - usual * draw(0.8, 1.3), swelling - 15) / draw(20, 90)
-        fullness = np.clip(excess, 0, 0.6 * 7 ** draw(0, 1, 0.5)) * (draw(0, 1, 1) > 0.12)
-        merged = draw(0, 1, 0.3) ** 3 * (0.7 if layer == band.ONL else 0.15)
-        section.cysts.append((layer + top, layer + bottom, fullness, merged, level))
-    if peaks[0][2] and draw(0, 1, 0) < 0.8:
-        _great_cysts(of, *peaks[0])
-
-
-def _great_cysts(of: _Lesions, x: float, y: float, size: float) -> None:
-    """Side by side under a swelling's peak. Most begin in the INL and press the OPL down, too thin and dim to see."""
-    section, draw, thickness = of.section, of.draw, of.section.thickness
-    near = np.exp(-((np.hypot(section.x - x, section.y - y) / size) ** 2))
-    thickness[band.NFL : band.ONL] *= 1 - draw(0, 0.75) * near
-    if draw(0, 1, 1) < 0.1:
-        section.cysts.append((band.ONL, band.ONL + draw(0.85, 1), 2.4 * near - 0.9, draw(0.3, 1.5), _fluid_level(of)))
-        return
-    radius = max(size * draw(0.3, 1.1), 70)
-    cysts, edges = [(x, radius, draw(0.6, 1))], {-1: x - radius, 1: x + radius}
-    for _ in range(int(7 * draw(0, 1) ** 1.5)):
-        side, radius = draw.sign(), draw(50, 190)
-        edges[side] += side * (2 * radius + draw(5, 80))
-        cysts.append((edges[side] - side * radius, radius, draw(0.1, 1)))
-    pressed, roundness = np.zeros(len(section.x)), draw(0.25, 0.9)
-    for centre, radius, depth in cysts:
-        across = np.hypot(section.x - centre, 0.6 * (section.y - y)) / radius
-        pressed = np.maximum(pressed, depth * np.maximum(1 - (across / draw(1.05, 1.5)) ** 2, 0) ** roundness)
-        roof = (1 - np.maximum(1 - across**2, 0) ** 0.5) * draw(0.2, 0.6)
-        level = _fluid_level(of) + 6 * draw(0, 1, 0) ** 3
-        section.cysts.append((band.INL + roof, band.OPL - 0.3 * roof, 2.0 * (across < 1), draw(0.5, 2), level))
-    pushed, around = pressed * np.maximum(thickness[band.ONL] - draw(15, 50), 0), np.minimum(3 * pressed + near, 1)
-    thickness[band.INL] += pushed
-    thickness[band.ONL] -= pushed
-    thickness[band.OPL] *= 1 - draw(0.4, 0.9) * np.minimum(2 * pressed, 1)
-    of.blend(band.OPL, section.levels[band.ONL], around * min(draw(0, 1.5, 0), 1))
-
-
-def _occlusion(of: _Lesions) -> None:
-    section, draw = of.section, of.draw
-    thickness, levels = section.thickness, section.levels
-    dome = np.exp(-((np.hypot(section.x - draw(-900, 900), section.y) / draw(2200, 4500)) ** draw(1.4, 2.4)))
-    dense = np.minimum(dome * draw(1.5, 6), 1)
-    inner, swollen = slice(band.NFL, band.ELM), np.c_[[45, 45, 45, 70, 35, draw(40, 250)]] * draw(0.6, 1.5)
-    thickness[inner] += dense * (swollen - thickness[inner])
-    thickness[band.ONL] += 80 * dense
-    thickness[band.MYOID] += np.maximum(dome - 0.15, 0) * draw(400, 1200)
-    thickness[band.NFL] *= np.exp(draw(0, 0.25) * dense * of.noise(400))
-    of.blend(slice(band.NFL, band.INL), levels[band.IPL] + draw(0, 7), dense * draw(0.6, 1))
-    of.blend(slice(band.INL, band.ELM), levels[band.IPL], dense * draw(0.5, 1))
-    section.softness[band.GCL : band.ELM] += dense * draw(30, 110)
-    section.blotches[band.NFL : band.ELM] += dense * draw(0.3, 1.5)
-    veil = dense * np.exp(draw(0.05, 0.25) * (of.noise(draw(80, 250)) + of.noise(900))) * draw(10, 24)
-    levels[band.GCL : band.ELM] -= veil * np.c_[[0.05, 0.2, 0.55, 0.65, 1]]
-    levels[band.ELM :] -= 50 * dense**2
-    section.softness[band.ELM] += 200 * dense**2
-    section.marks[:] = [mark for mark in section.marks if mark[1] < band.ONL]
-    section.missing[1:, dense > 0.7] = True
-
-
-def _myopia(of: _Lesions) -> None:
+def _myopia(of: Lesions) -> None:
     section, draw = of.section, of.draw
     section.thickness[band.NFL : band.ELM] *= draw(0.7, 1)
     section.thickness[band.CHOROID] *= draw(0.02, 0.3)
@@ -267,20 +124,12 @@ def _myopia(of: _Lesions) -> None:
     section.softness[band.SCLERA] *= 0.3
 
 
-def _cysts(of: _Lesions) -> None:
-    level = _fluid_level(of)
-    for distance, radius in of.distances(*((50, 300) if of.eye.varied else (120, 255))):
-        layer = band.INL if of.draw(0, 1) < 0.5 else band.ONL
-        of.section.thickness[layer] += of.draw(0.15, 0.5, 0.25) * radius * np.exp(-((distance / 1.7) ** 2))
-        of.section.cysts.append((layer, layer + (1 if layer == band.INL else 0.7), 0.5 * (1 - distance**2), 2, level))
-
-
-def _subretinal(of: _Lesions) -> None:
+def _subretinal(of: Lesions) -> None:
     section = of.section
     for distance, radius in of.distances(250, 2200, central=True):
         pool = min(of.draw(0.06, 0.35, 0.2) * radius, 380) * np.maximum(1 - distance**2, 0) ** of.draw(0.8, 2)
         lifted, solid = np.clip(pool / 25, 0, 1), of.draw(0, 1, 1) < 0.15  # blood or scar, which is no fluid
-        of.blend(band.SUBRETINAL, section.levels[band.IPL] + of.draw(0, 6) if solid else _fluid_level(of), lifted**0.3)
+        of.blend(band.SUBRETINAL, section.levels[band.IPL] + of.draw(0, 6) if solid else of.fluid_level(), lifted**0.3)
         of.blend(
             slice(band.ELLIPSOID, band.SUBRETINAL), section.levels[band.IPL] + of.draw(-2, 4), lifted * of.draw(0.3, 1)
         )
@@ -291,7 +140,7 @@ def _subretinal(of: _Lesions) -> None:
         section.fluid[band.SUBRETINAL, pool > 0] = 2 * (not solid)
 
 
-def _deposits(of: _Lesions) -> None:
+def _deposits(of: Lesions) -> None:
     section, draw = of.section, of.draw
     for distance, radius in of.distances(80, 600, central=True):
         mound = min(draw(0.15, 0.45) * radius, 130) * np.maximum(1 - distance**2, 0) ** draw(0.6, 1.5)
@@ -305,7 +154,7 @@ def _deposits(of: _Lesions) -> None:
         section.thickness[band.ONL] -= np.minimum(draw(0.4, 1) * mound, 0.6 * section.thickness[band.ONL])
 
 
-def _membrane(of: _Lesions) -> None:
+def _membrane(of: Lesions) -> None:
     section, patch = of.section, of.patches(1200, 3500, 0.1)
     gaps = patch * of.draw(4, 28) * np.maximum(of.noise(of.draw(100, 350)) + 0.3, 0)
     section.thickness[band.NFL : band.ELM] *= 1 + patch * of.draw(0, 0.35)
@@ -318,7 +167,7 @@ def _membrane(of: _Lesions) -> None:
     section.marks.append((1.5 - 1.5 * patch, band.NFL, 3 - gaps, of.draw(3, 6), level, 0))
 
 
-def _hole(of: _Lesions) -> None:
+def _hole(of: Lesions) -> None:
     section = of.section
     beyond = np.hypot(section.x - of.eye.fovea_x, section.y) - of.draw(100, 450, 250)
     cuff = np.exp(-((np.maximum(beyond, 0) / of.draw(350, 700)) ** 2))
@@ -327,20 +176,20 @@ def _hole(of: _Lesions) -> None:
     of.blend(band.SUBRETINAL, DARKEST, cuff**0.5)
     of.blend(band.ONL, section.levels[band.INL] + 2, cuff)
     section.thickness[band.NFL : band.TIPS] *= np.clip(beyond / 60, 0, 1) ** 0.5
-    section.cysts.append((band.ONL, band.ONL + 0.8, 2 * cuff * (beyond > 60) - 0.4, 0.1, _fluid_level(of)))
+    section.cysts.append((band.ONL, band.ONL + 0.8, 2 * cuff * (beyond > 60) - 0.4, 0.1, of.fluid_level()))
     section.fluid[band.SUBRETINAL] = 2
     section.levels[band.TIPS :] += 3 * (beyond < 0)
     section.missing[:6, beyond < 10] = True
 
 
-def _foci(of: _Lesions) -> None:
+def _foci(of: Lesions) -> None:
     draw = of.draw
     for _ in range(of.count):
         size, place = draw(0.7, 1.5), draw(band.GCL, band.ELM, draw(band.INL, band.ELM - 0.1))
         of.spot(draw(-2400, 2400), draw(*of.eye.lesions_y), 24 * size, 9 * size, place, draw(2, 13, 9), draw(0, 2, 0))
 
 
-def _exudates(of: _Lesions) -> None:
+def _exudates(of: Lesions) -> None:
     draw = of.draw
     for _ in range(of.count):
         x, y, spread = draw(-2400, 2400), draw(*of.eye.lesions_y), draw(50, 450)
@@ -351,7 +200,7 @@ def _exudates(of: _Lesions) -> None:
             of.spot(*where, radius, draw(8, 14) + radius * draw(0, 0.3), deep, draw(4, 13), radius * draw(0.03, 0.2))
 
 
-def _hyaloid(of: _Lesions) -> None:
+def _hyaloid(of: Lesions) -> None:
     section, draw = of.section, of.draw
     surface = section.tops()[band.NFL]
     # It stays attached round one place, and is straighter than the surface that it has left.
