@@ -62,8 +62,13 @@ def _disorganised(of: Lesions) -> None:
     patch, inner = of.patches(400, 2500, 0.25), slice(band.GCL, band.ONL)
     of.blend(inner, of.section.levels[inner].mean(axis=0), patch * of.draw(0.3, 0.85))
     of.section.blotches[band.GCL : band.ELM] += patch * of.draw(0.3, 1.5)
-    of.section.ragged[band.IPL : band.ELM] *= 1 + patch * of.draw(0, 1.5)
-    of.section.thickness[band.GCL : band.OPL] *= 1 + patch * of.draw(-0.5, 0.3)
+    thickness = of.section.thickness
+    thickness[band.GCL : band.OPL] *= 1 + patch * of.draw(-0.5, 0.3)
+    for layer in (band.IPL, band.INL, band.OPL):
+        wander = patch * of.draw(0, 0.3) * of.noise(of.draw(150, 600))
+        moved = np.minimum(thickness[layer] * np.expm1(wander), 0.25 * thickness[band.ONL])
+        thickness[layer] += moved
+        thickness[band.ONL] -= moved
 
 
 def _lost_photoreceptors(of: Lesions) -> None:
@@ -213,6 +218,5 @@ def _hyaloid(of: Lesions) -> None:
     section.marks.append((np.where(surface - depth > 6, 0.0, 1.0), band.NFL, depth - surface, draw(3, 10), level, 0))
     for _ in range(int(draw(0, 8))):
         height = draw(5, 14) * (12 if draw(0, 1, 1) < 0.06 else 1)  # a glint is a streak along its A-scans
-        of.spot(
-            draw(-2500, 2500), draw(*of.eye.lesions_y), draw(15, 70), height, 1 - draw(0.15, 1) ** 2, draw(-5, 9), 0
-        )
+        where, level = (draw(-2500, 2500), draw(*of.eye.lesions_y)), draw(-5, 9) + 14 * draw(0, 1, 0) ** 4
+        of.spot(*where, draw(15, 70), height, 1 - draw(0.15, 1) ** 2, level, 0)

@@ -65,7 +65,8 @@ class Eye:
         ring, cone = np.exp(-(((radius - 1050) / 900) ** 2)), np.exp(-((radius / draw(200, 500, 450)) ** 2))
         nerve = np.hypot(x - self.nerve_x, y)
         arcades = 0.3 + draw(0.7, 1.3) * (y / np.maximum(nerve, 1)) ** 2 + draw(0, 0.5, 0.1)
-        fibres = 9 + 20 * expit((x * self.side - 900) / 650) + np.minimum(abs(y) / 90, 22)
+        bundles = 3.5 ** self.random(5)(0, 1, 0) ** 2
+        fibres = 9 + 20 * expit((x * self.side - 900) / 650) + np.minimum(abs(y) / 90, 22) * bundles
         fibres = fibres + 150 * (self.nerve_um / NERVE_UM) ** 2 * arcades * np.exp(-np.maximum(nerve - 800, 0) / 1150)
         thickness = np.zeros((len(BANDS), len(x)))
         thickness[band.NFL] = draw(2, 9, 4) + pit * fibres * self.nerve_fibre
@@ -91,6 +92,8 @@ class Eye:
         # At a slant, Henle's fibres shine, and the OPL seems to reach further down.
         henle = draw(-0.3, 0.4, 0) * ring * np.tanh((x - self.fovea_x) / 400 * draw.sign())
         henle = np.maximum(henle, 0) * thickness[band.ONL] * pit
+        wavy = self.random(6)
+        henle += wavy(0, 1, 0) ** 2 * 0.25 * thickness[band.OPL] * fields(wavy.generator, x, y, wavy(200, 700))[0]
         thickness[band.OPL] += henle
         thickness[band.ONL] -= henle
         return thickness
@@ -156,7 +159,7 @@ class Eye:
         thickness[band.GAP : band.CAPILLARIS] *= 1 - 0.7 * bare
         thickness[band.GCL : band.CAPILLARIS] *= 1 - canal
         lost = before - thickness[band.NFL : band.CAPILLARIS].sum(axis=0)
-        thickness[band.NFL] += lost * near * draw(0.2, 1, 1) + near * (draw(-30, 120, 0) + draw(0, 45, 0) * lumps)
+        thickness[band.NFL] += lost * near * draw(0.2, 1, 1) + near * (draw(-30, 120, 0) + draw(0, 70, 0) * lumps)
         centre = np.hypot(section.x - self.nerve_x - radius * draw(-0.3, 0.3, 0), section.y)
         cup = draw(50, 850, 330) * np.exp(-((centre / (radius * draw(0.25, 0.75, 0.5))) ** draw(1.5, 4, 2))) * canal
         fibres = thickness[band.NFL] - cup
@@ -166,13 +169,14 @@ class Eye:
         levels[band.NFL] += near * (inside + 1 - levels[band.NFL])
         levels[band.CAPILLARIS :] += draw(0, 7, 0) * bare
         levels[band.CAPILLARIS :] += canal * (
-            inside - draw(0, 4, 1) + draw(0, 5, 0) * streaks - levels[band.CAPILLARIS :]
+            inside - draw(0, 4, 1) + draw(0, 7, 0) * streaks - levels[band.CAPILLARIS :]
         )
         levels[band.SCLERA] += canal * draw(-2, 9, 0)
         np.maximum(levels, DARKEST, out=levels)
         section.lumina *= 1 - canal
         section.ragged *= 1 - near
         section.missing[1:, canal > 0.5] = True
+        section.missing[5:7, distance < radius + 60] = True  # the photoreceptors end before Bruch's membrane does
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,9 @@ class Section:
     missing: np.ndarray = field(init=False)  # (8, A-scan): the boundaries that are not there
     fluid: np.ndarray = field(init=False)  # each band's label in `FLUIDS`
     ragged: np.ndarray = field(init=False)  # what moves each upper edge in the picture, but not its boundary
+    strands: np.ndarray = field(init=False)  # the strength of each band's texture of upright strands
+    dimming: np.ndarray = field(init=False)  # how much darker each band is at its bottom than at its top
+    strand_um: tuple[float, float] = (25.0, 60.0)  # that texture's size, across and in depth
     # For each row of cysts: its top and bottom as bands with a fraction, how full it is, how far its cysts have run
     # together, and their brightness. Each is a number or has a value for each A-scan.
     cysts: list[tuple] = field(default_factory=list)
@@ -43,6 +46,7 @@ class Section:
     def __post_init__(self) -> None:
         self.lumina, self.missing = np.zeros(len(self.x)), np.zeros((8, len(self.x)), bool)
         self.fluid, self.ragged = np.zeros(self.levels.shape, np.uint8), np.zeros(self.levels.shape)
+        self.strands, self.dimming = np.zeros((2, *self.levels.shape))
 
     def tops(self) -> np.ndarray:
         """The depth at which each band begins."""
@@ -67,8 +71,10 @@ class Section:
                     row[...] = value
         image, fluid = np.empty((len(self.x), rows), np.float32), np.zeros((len(self.x), rows), np.uint8)
         places = np.stack([self.x, self.y, first, self.floor, self.lumina])
-        bands = tops, np.maximum(self.levels, DARKEST), self.blotches, self.softness, self.fluid
-        textures = smooth_noise(), foam() if self.cysts else smooth_noise(), self.grain, self.origins
+        levels = np.maximum(self.levels, DARKEST)
+        bands = tops, levels, self.blotches, self.strands, self.dimming, self.softness, self.fluid
+        grain, origins = np.vstack([self.grain, self.strand_um]), np.vstack([self.origins, self.origins[0, ::-1]])
+        textures = smooth_noise(), foam() if self.cysts else smooth_noise(), grain, origins
         _paint(places, float(step), bands, textures, float(self.fine), float(self.fading), cysts, marks, image, fluid)
         return image, fluid
 
@@ -77,7 +83,7 @@ class Section:
 def _paint(
     places: np.ndarray,
     step: float,
-    bands: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    bands: tuple[np.ndarray, ...],
     textures: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     fine: float,
     fading: float,
@@ -86,13 +92,13 @@ def _paint(
     image: np.ndarray,
     fluid: np.ndarray,
 ) -> None:
-    tops, levels, blotches, softness, kinds = bands
+    tops, levels, blotches, strands, dimming, softness, kinds = bands
     noise, cells, grain, origins = textures
-    rows, lines = image.shape[1], np.empty((4, SIDE + 1), np.float32)
+    rows, lines = image.shape[1], np.empty((len(grain), SIDE + 1), np.float32)
     steps, shadows = np.empty(rows + 1), np.empty(rows + 1)
     for x in range(len(image)):
         first, floor, column, edges = places[2, x], places[3, x], image[x], tops[:, x]
-        for n in range(4):
+        for n in range(len(grain)):
             across, ahead = places[0, x] / grain[n, 0], places[1, x] / grain[n, 0]
             u, v = origins[n, 0] + 0.95 * across + 0.3 * ahead, origins[n, 1] + 0.95 * ahead - 0.3 * across
             bore(cells if n == 3 else noise, u, v, lines[n])
@@ -117,6 +123,9 @@ def _paint(
             if value > DARKEST:
                 value += fine * along(lines[0], origins[0, 2] + below / grain[0, 1])
                 value += blotches[band, x] * along(lines[1], origins[1, 2] + below / grain[1, 1])
+            if strands[band, x] or dimming[band, x]:
+                value += strands[band, x] * max(along(lines[4], origins[4, 2] + below / grain[4, 1]), -0.7)
+                value -= dimming[band, x] * ((depth - edges[band]) / (edges[band + 1] - edges[band]) - 0.5)
             if band == CHOROID:
                 vessel = min(max(1.2 * along(lines[2], origins[2, 2] + below / grain[2, 1]) + 0.4, 0.0), 1.0)
                 value -= places[4, x] * vessel * min((depth - edges[band]) / 40, (edges[band + 1] - depth) / 25, 1.0)

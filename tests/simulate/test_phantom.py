@@ -25,6 +25,7 @@ def test_its_retina_has_a_real_thickness_and_a_pit():
 def test_any_eye_has_ordered_boundaries_and_dark_fluid_between_the_right_ones(seed):
     eye = Phantom.random(seed, depth=500, width=96, depth_um=5, shift_um=600, tilt=0, bend=0)
     rows, fluid, clean = eye.boundaries(0), eye.fluid_labels(0), eye.clean(0)
+    assert eye.section(0).thickness.min() >= 0
     assert np.isfinite(clean).all() and not (np.diff(rows, axis=0) < -1e-3).any()
     for kind, top, bottom in ((1, 2, 5), (2, 5, 6), (3, 6, 7)):
         z, x = np.nonzero(fluid == kind)

@@ -74,8 +74,8 @@ class Course:
 
 
 COURSES = {
-    "finder": Course((16, 32, 48, 64), 4, 1, overviews, _finder_loss, 7_000),
-    "tracer": Course((32, 48, 64, 80), 8, 3, bands, _tracer_loss, 9_000),
+    "finder": Course((16, 32, 48, 64), 4, 1, overviews, _finder_loss, 10_000),
+    "tracer": Course((32, 48, 64, 80), 8, 3, bands, _tracer_loss, 16_000),
 }
 
 
