@@ -62,11 +62,12 @@ def _likely_rows(scores: np.ndarray) -> tuple[int, int]:
 
 
 @kernel
-def follow(scores: np.ndarray, low: np.ndarray, high: np.ndarray, within: float) -> np.ndarray:
+def follow(scores: np.ndarray, low: np.ndarray, high: np.ndarray, within: float, least: float) -> np.ndarray:
     """The curve between two others in (column, row + 1) log-probabilities, whose rows fill two or more whole vectors.
 
     For each column: its row, counted from the top edge; the probability that there is such a curve; and the
-    probability that it lies `within` so many rows.
+    probability that it lies `within` so many rows. Where the path has less than the share `least` of a column's
+    probability near it, the curve goes to the median there, which errs least on average.
     """
     count, depth, (top, rows) = scores.shape[0], scores.shape[1] - 1, _likely_rows(scores)
     gain, result = sheet(count, rows), np.empty((3, count))
@@ -75,17 +76,40 @@ def follow(scores: np.ndarray, low: np.ndarray, high: np.ndarray, within: float)
             store(gain, (s, z), higher(load(scores, (s, top + z)), _LEAST))
     path = best_path(gain, low - (top + 0.5), high - (top + 0.5), _STIFFNESS, _STEEPEST)[0]
     for s in range(count):
-        middle = int(path[s] + top + 0.5)
-        first = min(max(middle - _NEAR, 0), depth - 2 * LANES)
-        above, below = ramp() + (first - middle), ramp() + (first + LANES - middle)  # rows from the middle
-        upper = if_less(above * above, _NEAR**2 + 1, _exp(load(scores, (s, first))), 0)
-        under = if_less(below * below, _NEAR**2 + 1, _exp(load(scores, (s, first + LANES))), 0)
+        middle, there = int(path[s] + top + 0.5), 1 - math.exp(scores[s, depth])
+        above, below, upper, under = _around(scores, s, middle)
+        if total(upper + under) < least * there:
+            middle = _median(scores[max(s - 2, 0) : s + 3])
+            above, below, upper, under = _around(scores, s, middle)
         shift = total(upper * above + under * below) / (total(upper + under) + 1e-5)
         row = min(max(middle + 0.5 + shift, low[s]), high[s])
         off = row - middle - 0.5
         near = total(upper * _overlap(above - off, within) + under * _overlap(below - off, within))
-        result[0, s], result[1, s], result[2, s] = row, 1 - math.exp(scores[s, depth]), near
+        result[0, s], result[1, s], result[2, s] = row, there, near
     return result
+
+
+@inline
+def _around(scores: np.ndarray, s: int, middle: int) -> tuple[Any, Any, Any, Any]:
+    """Two vectors of a column's rows, counted from `middle`, and the probabilities of those that are near it."""
+    first = min(max(middle - _NEAR, 0), scores.shape[1] - 1 - 2 * LANES)
+    above, below = ramp() + (first - middle), ramp() + (first + LANES - middle)
+    upper = if_less(above * above, _NEAR**2 + 1, _exp(load(scores, (s, first))), 0)
+    return above, below, upper, if_less(below * below, _NEAR**2 + 1, _exp(load(scores, (s, first + LANES))), 0)
+
+
+@inline
+def _median(columns: np.ndarray) -> int:
+    """The row that halves the probability in a few columns together."""
+    depth, left = columns.shape[1] - 1, 0.0
+    for column in columns:
+        left += (1 - math.exp(column[depth])) / 2
+    for z in range(depth):
+        for column in columns:
+            left -= math.exp(column[z])
+        if left <= 0:
+            break
+    return z
 
 
 @inline

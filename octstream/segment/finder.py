@@ -44,7 +44,7 @@ def _read(packed: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.nd
             shares[curve // 2] += (1 - math.exp(scores[curve][s, depth])) / (2 * columns)
     flipped, guide = int(shares[1] > _UPRIGHT * shares[0]), np.zeros(count)
     way, low, high = 1 - 2 * flipped, np.zeros(columns), np.full(columns, float(depth))
-    ilm, bruch = follow(scores[2 * flipped], low, high, 1.0), follow(scores[2 * flipped + 1], low, high, 1.0)
+    ilm, bruch = follow(scores[2 * flipped], low, high, 1.0, 0.0), follow(scores[2 * flipped + 1], low, high, 1.0, 0.0)
     has_ilm, has_bruch = stretches(ilm[1], variable(3)), stretches(bruch[1], variable(3))
     sure = (has_ilm & (ilm[1] > _SURE)) | (has_bruch & (bruch[1] > _SURE))
     if sure.sum() < _LEAST_SHARE * columns:

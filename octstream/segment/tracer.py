@@ -13,9 +13,12 @@ from octstream.segment.sampling import BAND_UM, BLOCK, normalise, resampled
 _ABOVE, _BELOW = 60 / BAND_UM, 90 / BAND_UM  # the least room on either side of the retina
 _MOST_ROWS = 320
 _WITHIN = 15 / BAND_UM  # what `confidence` is about
-_ORDER = (7, 0, 5, 6, 1, 4, 2, 3)  # the clearest boundaries first: each is sought between those before it
+_ORDER = (7, 0, 5, 6, 1, 3, 4, 2)  # the clearest boundaries first: each is sought between those before it
 _INL_OPL = 3
-_POSSIBLE = 0.1  # the least chance of an ILM at which the finder is believed
+# The share of each boundary's probability that its path must hold. No smooth one takes the ILM down the wall of the
+# nerve head's cup, or the OPL to the floor of a tall cyst.
+_HELD = 0.15, 0.0, 0.0, 0.7, 0.7, 0.0, 0.0, 0.0
+_POSSIBLE = 0.01  # the least chance of an ILM at which the finder is believed
 _TOPLESS = 0.08  # of the strips
 _SHORTEST = 4  # strips
 
@@ -74,7 +77,7 @@ def _boundaries(packed: np.ndarray, shown: np.ndarray, surface: np.ndarray) -> t
                 if not np.isnan(rows[other, s]):
                     low[s] = max(low[s], rows[other, s] * (other < k))
                     high[s] = min(high[s], rows[other, s]) if other > k else high[s]
-        found = follow(scores, low, high, _WITHIN)
+        found = follow(scores, low, high, _WITHIN, _HELD[k])
         for s in range(count if k < _INL_OPL else 0):  # it is implied where the layers under it are there, however dim
             implied = max(found[1, s], 1 - np.exp(inner[s, -1]))
             if k == 0 and implied > _POSSIBLE:  # once flattened, a surface alone looks like skin, so the finder decides

@@ -39,18 +39,30 @@ def test_a_curve_is_placed_to_a_part_of_a_row_and_ignores_one_wild_column():
     odds = 6 - (np.arange(96) + 0.5 - truth[:, None]) ** 2 / 2
     odds[12, 80] = 8
     scores = log_softmax(np.pad(odds, [(0, 0), (0, 1)]), axis=1).astype(np.float32)
-    rows, there, near = follow(scores, np.zeros(30), np.full(30, 96.0), 3.0)
+    rows, there, near = follow(scores, np.zeros(30), np.full(30, 96.0), 3.0, 0.0)
     assert_allclose(rows, truth, atol=0.01)
     assert there.min() > 0.99 and near[12] < 0.3 and np.delete(near, 12).min() > 0.98
-    assert follow(scores, np.full(30, 22.0), np.full(30, 96.0), 3.0)[0].min() == 22
+    assert follow(scores, np.full(30, 22.0), np.full(30, 96.0), 3.0, 0.0)[0].min() == 22
+
+
+def test_a_curve_drops_down_a_wall_that_no_path_can_take_and_still_ignores_one_wild_column():
+    truth = np.where(abs(np.arange(30) - 20) < 3, 85.0, 15.0)
+    odds = 6 - (np.arange(96) + 0.5 - truth[:, None]) ** 2 / 2
+    odds[6, 60] = 12
+    scores, limits = (
+        log_softmax(np.pad(odds, [(0, 0), (0, 1)]), axis=1).astype(np.float32),
+        np.outer([0, 96.0], truth > 0),
+    )
+    assert abs(follow(scores, *limits, 3.0, 0.0)[0] - truth).max() > 50
+    assert_allclose(follow(scores, *limits, 3.0, 0.7)[0], truth, atol=0.1)
 
 
 @pytest.mark.parametrize("row", [0, 5, 47, 90, 95])
 def test_a_curve_is_found_at_any_depth_and_one_that_is_not_there_says_so(row):
     odds, limits = np.pad(np.full((9, 96), -12, np.float32), [(0, 0), (0, 1)]), (np.zeros(9), np.full(9, 96.0))
-    assert follow(in_place(odds.copy()), *limits, 3.0)[1].max() < 0.01
+    assert follow(in_place(odds.copy()), *limits, 3.0, 0.0)[1].max() < 0.01
     odds[:, row] = 9
-    assert_allclose(follow(in_place(odds), *limits, 3.0).T, [[row + 0.5, 1, 1]] * 9, atol=0.01)
+    assert_allclose(follow(in_place(odds), *limits, 3.0, 0.0).T, [[row + 0.5, 1, 1]] * 9, atol=0.01)
 
 
 def test_short_stretches_are_left_out():
