@@ -215,6 +215,7 @@ def _hyaloid(of: Lesions) -> None:
     if draw(0, 1, 1) < 0.2:  # or it has hardly lifted
         depth = surface - draw(8, 50) * np.exp(0.4 * of.noise(1200))
     level = section.levels[band.INL] + draw(-5, 6, 2) + draw(0, 2.5, 0) * of.noise(300)
+    level += 7 * draw(0, 1, 0) ** 5  # a taut one is as bright as the retina
     section.marks.append((np.where(surface - depth > 6, 0.0, 1.0), band.NFL, depth - surface, draw(3, 10), level, 0))
     for _ in range(int(draw(0, 8))):
         height = draw(5, 14) * (12 if draw(0, 1, 1) < 0.06 else 1)  # a glint is a streak along its A-scans

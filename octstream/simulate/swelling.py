@@ -43,7 +43,7 @@ def _swell(of: Lesions, swelling: np.ndarray, most: float, *, spongy: bool) -> N
     thickness[band.INL] += swelling * inner * present
     thickness[band.ONL] += swelling * (1 - inner * present)
     amount = np.minimum(swelling / 150, 1)
-    thickness[band.NFL : band.INL] *= 1 + amount * draw(0, 0.45)
+    thickness[band.NFL : band.INL] *= 1 + amount * draw(0, 0.45) * np.c_[[0.5, 1, 1]]
     thickness[band.OPL] *= 1 + amount * draw(0, 0.9)
     # The walls of the cysts are brighter than the layer was, and less light gets through it all.
     walls = draw(-0.1, 1.1, 0.5)
@@ -52,7 +52,10 @@ def _swell(of: Lesions, swelling: np.ndarray, most: float, *, spongy: bool) -> N
     section.blotches[band.IPL : band.ELM] += amount * draw(0.2, 1.5)
     section.levels[band.ELM :] -= swelling * draw(0, 0.03, 0.01)
     section.levels[band.INL :] += amount * draw(0, 1.4, 0) * of.noise(draw(60, 160))
-    of.blend(band.NFL, section.levels[band.IPL] + 1, amount * draw(0, 0.9, 0) ** 2)  # fibres at a slant reflect little
+    # Fibres at a slant reflect little, and a thin layer of them is lost among the swollen ganglion cells.
+    thin = np.clip(1.8 - thickness[band.NFL] / 30, 0.3, 1)
+    of.blend(band.NFL, section.levels[band.IPL] + 0.5, amount * thin * draw(0, 1, 0))
+    of.blend(band.GCL, section.levels[band.IPL] + 0.5, amount * draw(0, 1, 0))
     if draw(0, 1, 1) < 0.2:  # blood, or a blocked vein: the inner retina is thick and bright, and hides the outer
         dense = of.patches(700, 4500, 0.25) * np.minimum(swelling / 60, 1)
         thickness[band.NFL : band.INL] *= 1 + dense * draw(0, 0.9)
@@ -164,6 +167,11 @@ def occlusion(of: Lesions) -> None:
     veil = dense * np.exp(draw(0.05, 0.25) * (of.noise(draw(80, 250)) + of.noise(900))) * draw(10, 24)
     levels[band.GCL : band.ELM] -= veil * np.c_[[0.05, 0.2, 0.55, 0.65, 1]]
     levels[band.ELM :] -= 50 * dense**2
+    glimpse = dense * draw(0, 1, 0.3)  # of the stretched ONL
+    levels[band.IPL : band.ELM] += glimpse * veil * np.c_[[0.1, 0.3, 0.35, 0.5]]
+    section.strands[band.IPL : band.ELM] += glimpse * draw(0, 2.5)
+    section.strand_um = draw(25, 70), draw(50, 200)
+    thickness[band.ONL] += glimpse * np.minimum(thickness[band.MYOID], draw(0, 350))
     section.softness[band.ELM] += 200 * dense**2
     section.marks[:] = [mark for mark in section.marks if mark[1] < band.ONL]
     section.missing[1:, dense > 0.7] = True

@@ -1,7 +1,7 @@
 """Endless pictures of the phantom with their truth, as each network will see real ones. Arrays are (column, row)."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from octstream.simulate.section import Section
 from octstream.simulate.textures import fields
 
 FIRST_SEED = 1_000_000  # no test draws an eye from here on
+_FLAT = (*(kind for kind in KINDS if kind != "fruit"), "skin", "slabs")  # once flattened, a fruit is skin
 _LATER = 40  # batches
 _COLUMNS, _MOST_ROWS = 192, 256  # of a band, before its columns are paired into strips
 
@@ -58,9 +59,8 @@ def _look(random: np.random.Generator, least: float, most: float) -> Look:
     return Look.random(random, least * (most / least) ** random.beta(1.6, 1.6))
 
 
-def _other(shape: tuple[int, int], random: np.random.Generator) -> np.ndarray:
-    kind = random.choice([*KINDS, "skin", "slabs"])
-    image = not_retina(kind, shape[::-1], _look(random, 3, 300), random)
+def _other(shape: tuple[int, int], kinds: Sequence[str], random: np.random.Generator) -> np.ndarray:
+    image = not_retina(random.choice(kinds), shape[::-1], _look(random, 3, 300), random)
     return np.array(image[:: -1 if random.random() < 0.2 else 1].T, np.float32, order="C")
 
 
@@ -96,13 +96,14 @@ def overviews(seed: int) -> list[Sample]:
     random = np.random.default_rng(seed)
     (columns, rows), uniform = OVERVIEW, random.uniform
     none = np.full((2, columns), np.nan, np.float32)
-    if random.random() < 0.14:
-        return [Sample(_other(OVERVIEW, random), np.vstack([none, none]), np.full((1, 1), np.nan, np.float32))]
+    if random.random() < 0.15:
+        image = _other(OVERVIEW, (*_FLAT, "fruit"), random)
+        return [Sample(image, np.vstack([none, none]), np.full((1, 1), np.nan, np.float32))]
     eye = Phantom.random(seed, width=2 * columns, depth=500, depth_um=4)
     if random.random() < 0.25:  # a long eye
         bend = uniform(100, 1200) * min((9000 / eye.field_um) ** 2, 1)
         eye = replace(eye, bend=bend, tilt=random.normal(0, 0.12), myopia=random.random() < 0.4, occlusion=False)
-    elif random.random() < 0.04:
+    elif random.random() < 0.08:
         eye = replace(eye, occlusion=True, pattern="raster", field_um=uniform(4500, 9000), centre_um=(0, 0))
     section = eye.section(0)
     top, bottom = section.boundaries()[0].min(), _lower_side(eye, section).max()
@@ -140,7 +141,7 @@ def bands(seed: int) -> list[Sample]:
     if random.random() < 0.09:
         shape = _COLUMNS // 2, BLOCK[1] * int(random.integers(3, 6))
         none = np.full((8, shape[0]), np.nan, np.float32)
-        return [Sample(_other(shape, random), none, np.zeros((3, *shape), np.float32))]
+        return [Sample(_other(shape, _FLAT, random), none, np.zeros((3, *shape), np.float32))]
     eye = Phantom.random(seed, width=_COLUMNS, depth=600, depth_um=4, shift_um=0 if random.random() < 0.13 else 2500)
     eye = replace(eye, field_um=eye.field_um * uniform(0.7, 1))
     section = eye.section(0)
