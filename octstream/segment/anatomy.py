@@ -35,7 +35,8 @@ def find_anatomy(segmenter: Segmenter, window: Window, upsample: int = 1) -> Ana
         frame = bscan.frame
         if window.own.average.frames > 1:
             frame = encode(as_plane(bscan.image), bscan, dtype=np.dtype(np.float32))
-        small = Reduced(bscan.image, steadied(window), bscan.strip_width, bscan.encoding.binning, bscan.encoding.linear)
+        binning, linear = bscan.encoding.binning, bscan.encoding.linear
+        small = Reduced(bscan.image, steadied(window), bscan.strip_width, binning, linear, bscan.hidden)
         try:
             found = segmenter.segment(frame, small)
         except SegmenterError as error:

@@ -26,14 +26,32 @@ class BuiltIn:
         if (place := find(_displayed(reduced.strips, reduced))) is None:
             return result
         strips = unsheared(reduced.strips, reduced.image, reduced.strip_width, place.guide)
-        tracing, (row_bin, column_bin) = trace(_displayed(strips, reduced), place), reduced.binning
-        _enlarge(tracing, row_bin, reduced.strip_width * column_bin, result.boundaries, result.confidence, result.fluid)
+        row_bin, strip_width = reduced.binning[0], reduced.strip_width * reduced.binning[1]
+        margins = np.zeros((2, len(strips)))
+        if reduced.hidden is not None:
+            margins = _padding(reduced.hidden, len(strips), strip_width) / row_bin
+        tracing = trace(_displayed(strips, reduced), place, margins)
+        _enlarge(tracing, row_bin, strip_width, result.boundaries, result.confidence, result.fluid)
         return result
 
 
 def _displayed(strips: np.ndarray, reduced: Reduced) -> np.ndarray:
     """The fourth root of linear intensity, since the logarithm of a zeroed background would dwarf the tissue."""
     return np.exp(strips * np.float32(0.25)) if reduced.linear else np.ascontiguousarray(strips)
+
+
+@kernel
+def _padding(hidden: np.ndarray, count: int, width: int) -> np.ndarray:
+    """The rows of it at the top and at the bottom of each strip's middle A-scan, unless that is all padding."""
+    depth, margins = len(hidden), np.zeros((2, count))
+    for s in range(count):
+        x, top, bottom = min(s * width + width // 2, hidden.shape[1] - 1), 0, 0
+        while top < depth and hidden[top, x]:
+            top += 1
+        while top < depth and hidden[depth - 1 - bottom, x]:
+            bottom += 1
+        margins[0, s], margins[1, s] = top % depth, bottom
+    return margins
 
 
 @kernel

@@ -16,9 +16,9 @@ _WITHIN = 15 / BAND_UM  # what `confidence` is about
 _ORDER = (7, 0, 5, 6, 1, 3, 4, 2)  # the clearest boundaries first: each is sought between those before it
 _INL_OPL = 3
 # The share of each boundary's probability that its path must hold. No smooth one takes the ILM down the wall of the
-# nerve head's cup, or the OPL to the floor of a tall cyst.
-_HELD = 0.15, 0.0, 0.0, 0.7, 0.7, 0.0, 0.0, 0.0
-_POSSIBLE = 0.01  # the least chance of an ILM at which the finder is believed
+# nerve head's cup, the OPL to the floor of a tall cyst, or IS/OS over a narrow deposit.
+_HELD = 0.15, 0.0, 0.0, 0.7, 0.7, 0.7, 0.0, 0.0
+_POSSIBLE = 0.002  # the least chance of an ILM at which the finder is believed
 _TOPLESS = 0.08  # of the strips
 _SHORTEST = 4  # strips
 
@@ -34,31 +34,36 @@ class Tracing(NamedTuple):
     packed: np.ndarray  # the network's own answer, whose last three channels are the log-odds of the kinds of fluid
 
 
-def trace(strips: np.ndarray, place: Place) -> Tracing:
-    """Haze over the ILM can look like a retina that runs out of the band, so one with no top gets more room."""
-    tracing = _traced(strips, place)
+def trace(strips: np.ndarray, place: Place, margins: np.ndarray) -> Tracing:
+    """`margins` are the rows of padding at the top and the bottom of each strip, whose edge could pass for an ILM.
+
+    Haze over the ILM can look like a retina that runs out of the band, so one with no top gets more room.
+    """
+    tracing = _traced(strips, place, margins)
     if tracing.topless > _TOPLESS:
-        taller = _traced(strips, place._replace(above=place.above + BLOCK[1]))
+        taller = _traced(strips, place._replace(above=place.above + BLOCK[1]), margins)
         return min(tracing, taller, key=lambda each: each.topless)
     return tracing
 
 
-def _traced(strips: np.ndarray, place: Place) -> Tracing:
+def _traced(strips: np.ndarray, place: Place, margins: np.ndarray) -> Tracing:
     needed = place.above + _ABOVE + _BELOW
     rows = min(int(np.ceil(needed / BLOCK[1])) * BLOCK[1], _MOST_ROWS)
     first = place.guide - place.step * (rows - _BELOW - max(rows - needed, 0) / 2)
-    packed = run("tracer", _band(strips, first, place.step, rows))
+    packed = run("tracer", _band(strips, margins, first, place.step, rows))
     return Tracing(first, place.step, *_boundaries(packed, place.shown, place.surface), packed)
 
 
 @kernel
-def _band(strips: np.ndarray, first: np.ndarray, step: float, rows: int) -> np.ndarray:
-    """Normalised, and reflected at its end to fill whole blocks."""
+def _band(strips: np.ndarray, margins: np.ndarray, first: np.ndarray, step: float, rows: int) -> np.ndarray:
+    """Normalised, with the margins off the frame, and reflected at its end to fill whole blocks."""
     band, last = resampled(strips, first, step, rows), len(strips) - 1
     result = np.empty((len(band) + -len(band) % BLOCK[0], rows), np.float32)
     for s in range(len(result)):
+        at = max(min(s, 2 * last - s), 0)
+        top, bottom = margins[0, at], strips.shape[1] - margins[1, at]
         for z in range(rows):
-            result[s, z] = band[max(min(s, 2 * last - s), 0), z]
+            result[s, z] = band[at, z] if top <= first[at] + (z + 0.5) * step <= bottom else np.nan
     normalise(result)
     return result
 

@@ -159,8 +159,19 @@ def test_a_swelling_that_hides_the_outer_retina_has_an_ilm_alone_and_is_mostly_f
 def test_photoreceptors_with_no_ilm_over_them_are_traced_again_in_a_taller_band():
     eye = replace(EYE, subretinal=1)
     strips = np.ascontiguousarray(eye.clean(2).reshape(eye.depth, -1, 8).mean(axis=2).T)
-    tracing = trace(strips, find(strips)._replace(above=30))  # 150 µm, which is under half of it
+    tracing = trace(
+        strips, find(strips)._replace(above=30), np.zeros((2, len(strips)))
+    )  # 150 µm, which is under half of it
     assert miss(tracing.first + tracing.step * tracing.rows, eye.boundaries(2)[:, 4::8]) < 1
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_the_edge_of_white_padding_over_a_hazy_vitreous_is_no_ilm(way):
+    truth, frame = EYE.boundaries(2), EYE.frame(2).astype(np.float32)
+    frame += 22 * (np.arange(EYE.depth)[:, None] < truth[0])
+    frame[: int(truth[0].min()) - 10] = 255
+    rows = segment(frame.clip(0, 255).astype(np.uint8)[::way]).boundaries
+    assert np.nan_to_num(abs((rows if way > 0 else EYE.depth - rows) - truth)[0], nan=20).max() < 4
 
 
 def test_a_fundus_picture_gets_no_layers_and_leaves_those_beside_it_alone():
