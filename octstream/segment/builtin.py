@@ -14,7 +14,8 @@ from octstream.segment.protocol import Reduced, Segmentation
 from octstream.segment.sampling import unsheared
 from octstream.segment.tracer import Tracing, trace
 
-_LEAST_SHARE = 0.06  # of the boundaries that must be found for any to be reported
+_LEAST_SHARE = 0.02  # of the boundaries that must be found for any to be reported: a sixth of the ILM alone
+_EDGE = 3  # rows of the band. A boundary so near the frame's edge is most often that edge itself
 _LEAST_ODDS = 0.0  # an even chance: a lower limit takes in the walls between cysts, and swells their volume
 
 
@@ -62,7 +63,8 @@ def _enlarge(
     if tracing.confidence.mean() >= _LEAST_SHARE:
         first, step, rows = tracing.first * row_bin, tracing.step * row_bin, tracing.rows
         across = _places(len(first), strip_width, fluid.shape[1])
-        _widen(first + step * rows, tracing.confidence, across, len(fluid), boundaries, confidence)
+        edges = _EDGE * abs(step), len(fluid) - _EDGE * abs(step)
+        _widen(first + step * rows, tracing.confidence, across, edges, boundaries, confidence)
         for kind in range(1, len(FLUIDS)):
             _fill(unpacked(tracing.packed, 7 + kind), kind, rows, first, step, across, fluid)
 
@@ -85,7 +87,12 @@ def _between(place: float, count: int) -> tuple[int, float]:
 
 @kernel
 def _widen(
-    rows: np.ndarray, sure: np.ndarray, places: np.ndarray, depth: int, boundaries: np.ndarray, confidence: np.ndarray
+    rows: np.ndarray,
+    sure: np.ndarray,
+    places: np.ndarray,
+    edges: tuple[float, float],
+    boundaries: np.ndarray,
+    confidence: np.ndarray,
 ) -> None:
     """From strips to A-scans. A boundary is drawn only between two strips that both have it, so that none cross."""
     for x in range(len(places)):
@@ -97,7 +104,7 @@ def _widen(
         for k in range(8):
             row = rows[k, left] * (1 - inside) + rows[k, left + 1] * inside + onward
             if not np.isnan(row):
-                boundaries[k, x] = -np.inf if row < 1 else np.inf if row > depth - 1 else row
+                boundaries[k, x] = -np.inf if row < edges[0] else np.inf if row > edges[1] else row
                 confidence[k, x] = min(sure[k, left] * (1 - inside) + sure[k, left + 1] * inside, 1.0)
 
 

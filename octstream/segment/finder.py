@@ -11,7 +11,7 @@ from octstream.segment.curves import follow, log_softmax, stretches
 from octstream.segment.networks import run, unpacked
 from octstream.segment.sampling import BAND_UM, CELL, OVERVIEW_UM, SCALE_UNIT, USUAL_UM, overview
 
-_LEAST_SHARE, _SURE = 0.08, 0.9  # of the frame's width that must show a retina, and with what chance
+_LEAST_SHARE, _SURE = 0.08, 0.85  # of the frame's width that must show a retina, and with what chance
 _UPRIGHT = 1.5  # how much more of it must be upside down to count so: what folds over an edge is upside down too
 _FAINT = 0.3  # the least chance of a retina at which the tracer is still believed
 

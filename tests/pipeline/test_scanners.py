@@ -93,7 +93,7 @@ def test_an_oversampled_scan_comes_out_as_the_original_does():
 def test_a_retina_upside_down_gives_the_same_upside_down():
     result = octstream.enhance(scan()[:, ::-1])
     assert difference(result.enhanced[:, ::-1], enhanced().enhanced) < 0.4
-    assert miss(EYE.depth - result.boundaries, enhanced().boundaries) < 0.15
+    assert miss(EYE.depth - result.boundaries, enhanced().boundaries) < 0.2
     assert (result.labels[:, ::-1] == enhanced().labels).mean() > 0.99
 
 

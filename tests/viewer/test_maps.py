@@ -117,7 +117,7 @@ def test_the_grid_and_the_table_have_the_measurements(page, stored):
     path = stored.store / f"{EYE}.ome.zarr"
     row = octstream.measure(path)
     visit(page, stored, EYE)
-    expect(page.locator("#headline")).to_contain_text(f"CST{row['retina_c_um']:.0f}µm")
+    expect(page.locator("#headline")).to_contain_text(f"CST{int(row['retina_c_um'] + 0.5)}µm")
     page.wait_for_function("() => written.length === 9")
     as_read = [float(text) for text, *_ in sorted(page.evaluate("written"), key=lambda each: each[1:])]
     sectors = "s2", "s1", "n2", "n1", "c", "t1", "t2", "i1", "i2"  # nasal is on the left in a left eye

@@ -96,8 +96,8 @@ def overviews(seed: int) -> list[Sample]:
     random = np.random.default_rng(seed)
     (columns, rows), uniform = OVERVIEW, random.uniform
     none = np.full((2, columns), np.nan, np.float32)
-    if random.random() < 0.15:
-        image = _other(OVERVIEW, (*_FLAT, "fruit"), random)
+    if random.random() < 0.19:
+        image = _other(OVERVIEW, (*_FLAT, "fruit", "fruit", "fundus"), random)
         return [Sample(image, np.vstack([none, none]), np.full((1, 1), np.nan, np.float32))]
     eye = Phantom.random(seed, width=2 * columns, depth=500, depth_um=4)
     if random.random() < 0.25:  # a long eye

@@ -126,6 +126,7 @@ def train(name: str, steps: int, checkpoint: Path | None = None, report: Callabl
             mean = 0
             if checkpoint:
                 torch.save((step + 1, network.state_dict()), checkpoint)
+    torch.set_flush_denormal(False)  # it is the thread's setting, and not PyTorch's
     return network.eval()
 
 
