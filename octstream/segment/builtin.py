@@ -16,7 +16,8 @@ from octstream.segment.tracer import Tracing, trace
 
 _LEAST_SHARE = 0.02  # of the boundaries that must be found for any to be reported: a sixth of the ILM alone
 _EDGE = 3  # rows of the band. A boundary so near the frame's edge is most often that edge itself
-_LEAST_ODDS = 0.0  # an even chance: a lower limit takes in the walls between cysts, and swells their volume
+# The least log-odds of each fluid. An even chance would take in the walls between cysts, and swell their volume.
+_LEAST_ODDS = 0.5, 0.0, 0.0
 
 
 class BuiltIn:
@@ -113,12 +114,12 @@ def _fill(
     odds: np.ndarray, kind: int, rows: np.ndarray, first: np.ndarray, step: float, places: np.ndarray, fluid: np.ndarray
 ) -> None:
     """Label the pixels at which a kind of fluid is likely enough, where a layer can be seen."""
-    count, depth = len(first), odds.shape[1] - 1
+    count, depth, least = len(first), odds.shape[1] - 1, _LEAST_ODDS[kind - 1]
     tops, bottoms = np.full(count, depth), np.zeros(count, np.int64)
     for s in range(count):
         if not (np.isnan(rows[2, s]) and np.isnan(rows[7, s])):
             for z in range(0, depth, LANES):
-                if largest(load(odds, (s, z))) > _LEAST_ODDS:
+                if largest(load(odds, (s, z))) > least:
                     tops[s], bottoms[s] = min(tops[s], z), z + LANES
     for x in range(len(places) if bottoms.any() else 0):
         left, share = _between(min(max(places[x], 0.0), count - 1.0), count)
@@ -131,5 +132,5 @@ def _fill(
             z, down = _between(min(max((row + 0.5 - origin) / step - 0.5, 0.0), depth - 1.0), depth)
             upper = odds[left, z] + share * (odds[left + 1, z] - odds[left, z])
             lower = odds[left, z + 1] + share * (odds[left + 1, z + 1] - odds[left, z + 1])
-            if upper + down * (lower - upper) > _LEAST_ODDS:
+            if upper + down * (lower - upper) > least:
                 fluid[row, x] = kind

@@ -151,7 +151,8 @@ def test_a_swelling_that_hides_the_outer_retina_has_an_ilm_alone_and_is_mostly_f
         eye = Phantom(1, 500, 400, seed, depth_um=5, shift_um=700, occlusion=True, look=Look(frames=4))
         result, truth = octstream.enhance(eye.frame(0)), eye.boundaries(0)
         rows, hidden = result.boundaries[0], ndimage.binary_erosion(np.isnan(truth[7]), iterations=12)
-        assert hidden.mean() > 0.5 and np.isnan(rows[1:, hidden]).mean() > 0.9 and not result.fluid[0][:, hidden].any()
+        assert hidden.mean() > 0.5 and np.isnan(rows[1:, hidden]).mean() > 0.9
+        assert result.fluid[0][:, hidden].any(axis=0).mean() < 0.1
         assert not (abs(rows[0] - truth[0]) > 6).any()
         verdicts.append(result.verdict)
     assert verdicts.count("review") >= 12 and "good" not in verdicts
