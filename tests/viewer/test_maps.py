@@ -105,6 +105,11 @@ def test_a_thickness_is_read_by_mouse_or_keys_and_says_where(page, stored):
     expect(reading).to_contain_text("at slice 2, A-scan 32")
 
 
+def shown(um):
+    """JavaScript rounds a half up, and Python to the even number."""
+    return int(um + 0.5)
+
+
 def test_the_grid_and_the_table_have_the_measurements(page, stored):
     page.add_init_script("""{
         const write = CanvasRenderingContext2D.prototype.fillText;
@@ -117,7 +122,7 @@ def test_the_grid_and_the_table_have_the_measurements(page, stored):
     path = stored.store / f"{EYE}.ome.zarr"
     row = octstream.measure(path)
     visit(page, stored, EYE)
-    expect(page.locator("#headline")).to_contain_text(f"CST{int(row['retina_c_um'] + 0.5)}µm")
+    expect(page.locator("#headline")).to_contain_text(f"CST{shown(row['retina_c_um'])}µm")
     page.wait_for_function("() => written.length === 9")
     as_read = [float(text) for text, *_ in sorted(page.evaluate("written"), key=lambda each: each[1:])]
     sectors = "s2", "s1", "n2", "n1", "c", "t1", "t2", "i1", "i2"  # nasal is on the left in a left eye
@@ -128,9 +133,10 @@ def test_the_grid_and_the_table_have_the_measurements(page, stored):
     page.keyboard.press("PageDown")
     page.click("#centre")
     expect(page.locator("#causes")).to_contain_text("slice 16, A-scan 64, as you chose")
-    expect(page.locator("#headline")).to_contain_text(f"{octstream.measure(path, fovea=(16, 64))['retina_c_um']:.0f}µm")
+    chosen = octstream.measure(path, fovea=(16, 64))
+    expect(page.locator("#headline")).to_contain_text(f"{shown(chosen['retina_c_um'])}µm")
 
     visit(page, stored, "ring", 0)
     expect(page.locator("#headline")).to_contain_text(
-        f"NFL{octstream.measure(stored.store / 'ring.ome.zarr')['rnfl_g_um']:.0f}"
+        f"NFL{shown(octstream.measure(stored.store / 'ring.ome.zarr')['rnfl_g_um'])}"
     )
