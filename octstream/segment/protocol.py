@@ -17,7 +17,7 @@ class Reduced:
     strip_width: int  # the columns of `image` in a strip. The last strip may overlap the one before it
     binning: tuple[int, int]  # the rows and the columns of the frame in a pixel of `image`
     linear: bool  # the frame is on a linear scale, and these are its natural logarithm
-    hidden: np.ndarray | None = None  # at the frame's size: its padding and dead pixels, if it has any
+    hidden: np.ndarray | None  # at the frame's size: its padding and dead pixels, if it has any
 
 
 @dataclass(frozen=True)

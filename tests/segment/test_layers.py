@@ -161,9 +161,8 @@ def test_a_swelling_that_hides_the_outer_retina_has_an_ilm_alone_and_is_mostly_f
 def test_photoreceptors_with_no_ilm_over_them_are_traced_again_in_a_taller_band():
     eye = replace(EYE, subretinal=1)
     strips = np.ascontiguousarray(eye.clean(2).reshape(eye.depth, -1, 8).mean(axis=2).T)
-    tracing = tracer.trace(
-        strips, find(strips)._replace(above=30), np.zeros((2, len(strips)))
-    )  # 150 µm, which is under half of it
+    place = find(strips)._replace(above=30)  # 150 µm, which is under half of it
+    tracing = tracer.trace(strips, place, np.zeros((2, len(strips))))
     assert miss(tracing.first + tracing.step * tracing.rows, eye.boundaries(2)[:, 4::8]) < 1
 
 
