@@ -1,12 +1,12 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t octstream .
-FROM python:3.12-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY octstream octstream
 COPY profiles profiles
 RUN python -m venv /opt/octstream && /opt/octstream/bin/pip install --no-cache-dir .
 
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY --from=build /opt/octstream /opt/octstream
 RUN useradd --uid 10001 --user-group --no-create-home octstream \
     && install -d -o octstream -g octstream -m 0750 /scans /cache

@@ -9,14 +9,14 @@ for tool in wine micromamba ld; do
     command -v $tool >/dev/null || { echo "$tool is not installed: see docs/service.md" >&2; exit 2; }
 done
 [ -e "$here/python/python.exe" ] ||
-    micromamba create --yes --quiet --prefix "$here/python" --platform win-64 --channel conda-forge python=3.12
+    micromamba create --yes --quiet --prefix "$here/python" --platform win-64 --channel conda-forge python=3.14
 
 # No extras, since what they bring in can hide a fault. pip goes by this machine's markers, so colorama is named.
 rm -rf "$here/run" build/lib  # setuptools would pack what an earlier build left
 mkdir -p "$here/run"
 "${pip[@]}" wheel --no-deps --wheel-dir "$here/run" .
 install=("${pip[@]}" install --upgrade --no-compile --no-warn-conflicts --target "$here/python/Lib/site-packages"
-    --platform win_amd64 --python-version 3.12 --only-binary :all:)
+    --platform win_amd64 --python-version 3.14 --only-binary :all:)
 if ! cmp --silent pyproject.toml "$here/installed.toml"; then
     "${install[@]}" "$here"/run/*.whl colorama dask hypothesis nibabel ome-zarr-models onnx psutil pytest
     cp pyproject.toml "$here/installed.toml"

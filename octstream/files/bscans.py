@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from octstream.model.errors import InputError
 from octstream.model.scan import MAX_SLICES, Acquisition, Frames, check_frame
 
-Volume = TypeVar("Volume")
 Read = Callable[[int], np.ndarray]
 
 BLOCK_BYTES = 128 * 2**20  # the most that is read ahead at once, where slices cannot be read one by one
@@ -186,7 +185,7 @@ def mixed(name: object, found: str, first: str) -> InputError:
     )
 
 
-def choose(path: Path, volumes: Sequence[Volume], series: int | None, label: Callable[[Volume], str]) -> Volume:
+def choose[Volume](path: Path, volumes: Sequence[Volume], series: int | None, label: Callable[[Volume], str]) -> Volume:
     """The volume numbered `series` from 1, which may be left out when there is only one."""
     if not volumes:
         raise InputError(f"{path} holds no B-scans")

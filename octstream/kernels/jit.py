@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 from numba.core import event
 
 from octstream import __version__
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # Full fastmath would break every test for NaN. Kernels run on the caller's threads, so none is `parallel`.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
@@ -46,7 +44,7 @@ def _stamp() -> bytes:
     return digest.digest()
 
 
-def _cached(function: F, **options: Any) -> F:
+def _cached[F: Callable[..., Any]](function: F, **options: Any) -> F:
     compiled: Any = numba.njit(cache=can_cache(), **_OPTIONS, **options)(function)
     # By itself numba notices only a change to the kernel's own file, and only after it has unpickled the old types.
     with suppress(AttributeError):
@@ -54,17 +52,17 @@ def _cached(function: F, **options: Any) -> F:
     return compiled
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile on first use, and keep the machine code on disk."""
     return _cached(function)
 
 
-def bare(function: F) -> F:
+def bare[F: Callable[..., Any]](function: F) -> F:
     """A kernel that makes no array, and so needs none of the atomic reference counts that each view would cost."""
     return _cached(function, _nrt=False)
 
 
-def inline(function: F) -> F:
+def inline[F: Callable[..., Any]](function: F) -> F:
     """A step of a kernel, compiled into its caller."""
     return numba.njit(inline="always", **_OPTIONS)(function)
 

@@ -3,12 +3,9 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Memo(Generic[T]):
+class Memo[T]:
     """Keeps the `size` values used last. Unlike with `lru_cache`, two threads that want one value compute it once."""
 
     def __init__(self, size: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from octstream.prepare.align import Match, landmarks, match, moved
 from octstream.prepare.bscan import BScan, Encoding
 from octstream.prepare.repeats import Average, average
 
-T = TypeVar("T")
 MOST_NEIGHBOURS = 4
 _NEARBY_UM = 110  # slices further apart than this do not show the same tissue
 
@@ -91,7 +90,7 @@ class Window:
         )
 
 
-def padded(items: list[T]) -> tuple[T, ...]:
+def padded[T](items: list[T]) -> tuple[T, ...]:
     """Always as many as a window can have neighbours, so that a kernel is compiled once."""
     return (*items, *items[:1] * (MOST_NEIGHBOURS - len(items)))
 

@@ -157,7 +157,7 @@ class Speckle:
     @classmethod
     def white(cls, random: np.random.Generator) -> "Speckle":
         """That of a frame or a few, as a scanner gives them."""
-        return cls(random.uniform(0.1, 0.3), random.choice([1, 1, 2, 4, 50]))
+        return cls(random.uniform(0.1, 0.3), int(random.choice([1, 1, 2, 4, 50])))
 
     @classmethod
     def random(cls, random: np.random.Generator) -> "Speckle":

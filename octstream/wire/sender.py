@@ -5,7 +5,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import google_crc32c
 import numpy as np
@@ -15,8 +15,6 @@ from octstream.model.errors import InputError
 from octstream.wire import messages
 from octstream.wire.keys import KeyPath
 from octstream.wire.outbox import Letter, Outbox
-
-Item = TypeVar("Item")
 
 WINDOW_MESSAGES, WINDOW_MIB = 256, 64  # the most that may await a receipt before a call blocks
 BUFFER_MIB = 256  # the same where no call may block: three seconds of a 200 kHz scanner, or a daemon's restart
@@ -28,7 +26,7 @@ class DeliveryError(ConnectionError):
     """The daemon did not take a message in time, or refused it."""
 
 
-def paced(items: Iterable[Item], rate: float | None) -> Iterator[Item]:
+def paced[Item](items: Iterable[Item], rate: float | None) -> Iterator[Item]:
     """The items at `rate` a second, or as they come."""
     if rate is not None and not rate > 0:
         raise InputError(f"the rate must be above zero, not {rate}")

@@ -82,7 +82,7 @@ def _against_drawings(scans: Sequence[Path], setting: Setting) -> Figures:
         found |= {
             "graders": ratio(found["error"], found.get("second", 0)),
             "worst": max(float(errors.mean()) for errors in each["error"]),
-            "flagged": ratio(doubted[every["error"] > _GROSS].sum(), (every["error"] > _GROSS).sum()),
+            "flagged": ratio(doubted[every["error"] > _GROSS].sum(), int((every["error"] > _GROSS).sum())),
             "calibration": abs(every["confidence"].mean() - every["near"].mean()),
         }
     if "overlap" in every:
